@@ -1,0 +1,119 @@
+"""Reads a model's inputs from NumPy's files, never unpickling, and checks them against the model."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any
+
+import numpy
+
+from ortkit.errors import InputError
+from ortkit.models import files
+from ortkit.models.files import AnyPath
+from ortkit.models.graph import Dimension, Graph, Type
+from ortkit.runtime.binding.elements import ELEMENTS
+
+Feed = dict[str, Any]
+
+STRING = 8
+UNNAMED = "arr_0"
+"""The name of a `.npy` file's array. `numpy.savez` gives the same to the first array that has none."""
+_ELEMENTS = {element.onnx_code: element for element in ELEMENTS}
+
+
+def read_feed(path: AnyPath, graph: Graph, partial: bool = False) -> Feed:
+    """The file's arrays, as checked inputs of the graph. One with no name serves a graph that has one input."""
+    feed, required = read_arrays(path), list(graph.required_inputs)
+    if list(feed) == [UNNAMED] and UNNAMED not in graph.inputs and len(required) == 1:
+        feed = {required[0]: feed[UNNAMED]}
+    check_feed(feed, graph, repr(os.fspath(path)), partial)
+    return feed
+
+
+def read_arrays(path: AnyPath) -> Feed:
+    """The arrays of a `.npz` or `.npy` file, contiguous and in this machine's byte order. Raises `InputError`."""
+    label = repr(os.fspath(path))
+    with files.opened(path) as file:
+        head = file.read(files.HEAD_BYTES)
+        file.seek(0)
+        if head.startswith(b"\x93NUMPY"):
+            return {UNNAMED: _read_array(file, label)}
+        if head.startswith(b"PK") and (arrays := _read_archive(file, label)):
+            return arrays
+    other = files.format_of(head)
+    raise InputError(f"{label} is not a .npz or .npy file with arrays" + (f": it is {other}" if other else ""))
+
+
+def check_feed(feed: Mapping[str, Any], graph: Graph, source: str, partial: bool = False) -> None:
+    """Raises `InputError`, which starts with `source`, for a wrong name, type or shape. `partial` may lack inputs."""
+    inputs = f"the model's inputs are {quoted(graph.required_inputs)}"
+    if unknown := [name for name in feed if name not in graph.inputs]:
+        raise InputError(f"{source} has {quoted(unknown)}, but {inputs}")
+    if not partial and (missing := [name for name in graph.required_inputs if name not in feed]):
+        raise InputError(f"{source} lacks {quoted(missing)}: {inputs}")
+    for name, array in feed.items():
+        wanted = graph.inputs[name]
+        wanted = wanted.inner if wanted.kind == "optional" and wanted.inner else wanted
+        element = "string" if array.dtype.kind == "U" else array.dtype.name
+        if wanted.kind != "tensor" or element != element_name(wanted.element) or not admits(wanted, array.shape):
+            given = f"{element} of shape {shape_text(array.shape)}"
+            raise InputError(f"{source} has {name!r} as {given}, but the model takes {type_text(wanted)}")
+
+
+def admits(type: Type, shape: Sequence[int]) -> bool:
+    if type.dims is None:
+        return True
+    fixed = ((size, wanted) for size, wanted in zip(shape, type.dims) if isinstance(wanted, int))
+    return len(shape) == len(type.dims) and all(size == wanted for size, wanted in fixed)
+
+
+def dtype_of(element: int) -> Any:
+    """None for a numeric type that NumPy lacks, and for strings."""
+    return _ELEMENTS[element].dtype if element in _ELEMENTS else None
+
+
+def element_name(element: int) -> str:
+    return _ELEMENTS[element].name if element in _ELEMENTS else "string" if element == STRING else f"type {element}"
+
+
+def type_text(type: Type) -> str:
+    if type.kind != "tensor":
+        return f"a {type.kind or 'value of no stated type'}"
+    return element_name(type.element) + ("" if type.dims is None else f" of shape {shape_text(type.dims)}")
+
+
+def shape_text(dims: Iterable[Dimension]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in dims)}]"
+
+
+def quoted(names: Iterable[str], most: int = 8) -> str:
+    texts = [repr(name) for name in names]
+    return (", ".join(texts[:most]) or "none") + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def _read_archive(file: IO[bytes], label: str) -> Feed:
+    arrays = {}
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.namelist():
+                if member.endswith(".npy") and not member.startswith("__MACOSX/"):
+                    name = member.removesuffix(".npy")
+                    with archive.open(member) as content:
+                        arrays[name] = _read_array(content, f"{name!r} in {label}")
+    except (zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
+        raise InputError(f"{label} is cut short or damaged: {error}") from None
+    return arrays
+
+
+def _read_array(file: IO[bytes], label: str) -> Any:
+    try:
+        array = numpy.lib.format.read_array(file, allow_pickle=False)
+    except Exception as error:  # NumPy lets those of its parser, its allocator and the decompressor through
+        if "allow_pickle" in str(error):
+            raise InputError(f"{label} holds Python objects, which are never unpickled: save plain arrays") from None
+        raise InputError(f"{label} is cut short or damaged: {' '.join(str(error).split())}") from None
+    if array.dtype.kind == "S":
+        array = numpy.char.decode(array, "utf-8", "replace")
+    return numpy.asarray(array, array.dtype.newbyteorder("="), order="C")

@@ -1,0 +1,95 @@
+"""Reads a model file, or names in one line what is wrong with it."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+
+from ortkit.errors import InputError
+from ortkit.logs.text import gist
+from ortkit.models import files, wire
+from ortkit.models.files import AnyPath
+from ortkit.models.graph import Model
+
+_GRAPH, _OPSETS, _LAST_FIELD = 7, 8, 40
+_NUMBERS_OF_A_MODEL = (1, 5)
+"""The fields of `ModelProto` that are integers. All the others are texts or messages."""
+_TOO_NEW = {
+    r"Unsupported model IR version: (?P<has>\d+), max supported IR version: (?P<most>\d+)": "IR version",
+    r"(?s)Opset (?P<has>\d+) is under development.* is till opset (?P<most>\d+)": "opset",
+}
+
+
+def read_model(path: AnyPath) -> Model:
+    """The model's structure. Raises `InputError` unless the file is a whole ONNX model, with all its external data."""
+    model = read_structure(path)
+    for location, least in model.external_files().items():
+        data = os.path.join(os.path.dirname(path), location.replace("\0", ""))
+        label = f"{data!r}, the external data of {os.fspath(path)!r},"
+        with files.opened(data, label) as file:
+            if (size := os.fstat(file.fileno()).st_size) < least:
+                raise _cut_short(label, size, least)
+    return model
+
+
+def read_structure(path: AnyPath) -> Model:
+    """Like `read_model`, but with no look at external data."""
+    label = repr(os.fspath(path))
+    with files.opened(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        _check_outline(label, content)
+        try:
+            return Model.of(wire.Message(content, 0, len(content)))
+        except (wire.Malformed, RecursionError):
+            raise _damaged(label) from None
+
+
+def refusal(path: AnyPath, error: Exception, release: str) -> InputError:
+    """Names the fault for which ONNX Runtime, of that release, would not load a model that `read_model` accepts."""
+    label = repr(os.fspath(path))
+    for pattern, measure in _TOO_NEW.items():
+        if found := re.search(pattern, str(error)):
+            return InputError(
+                f"{label} is too new for ONNX Runtime {release}: it has {measure} {found['has']}, and that release"
+                f" reads up to {found['most']}. Upgrade ONNX Runtime, or export with a lower {measure} [model-too-new]"
+            )
+    return InputError(f"ONNX Runtime {release} cannot load {label}: {gist(str(error))}")
+
+
+def _check_outline(label: str, content: wire.Buffer) -> None:
+    """The outermost fields tell a model that is cut or damaged from a file of another kind."""
+    head, size, seen = content[: files.HEAD_BYTES], len(content), set()
+    starts_as_a_model = head.startswith(b"\x08")  # the tag of `ir_version`
+    try:
+        for field in wire.fields(content, 0, size):
+            if _GRAPH not in seen and not _belongs_in_a_model(field.number, field.kind):
+                raise _not_a_model(label, head)
+            seen.add(field.number)
+    except wire.Overrun as cut:
+        if starts_as_a_model and (_GRAPH in seen or _belongs_in_a_model(cut.number, cut.kind)):
+            raise _cut_short(label, size, cut.end) from None
+        raise _not_a_model(label, head) from None
+    except wire.Malformed:
+        raise (_damaged(label) if starts_as_a_model and _GRAPH in seen else _not_a_model(label, head)) from None
+    for number, part in ((_GRAPH, "graph"), (_OPSETS, "opsets")):
+        if number not in seen and starts_as_a_model:
+            raise InputError(f"{label} is cut short, or was saved incomplete: it ends without its {part}")
+        if number not in seen:
+            raise _not_a_model(label, head)
+
+
+def _belongs_in_a_model(number: int, kind: int) -> bool:
+    return number <= _LAST_FIELD and kind == (wire.VARINT if number in _NUMBERS_OF_A_MODEL else wire.DELIMITED)
+
+
+def _not_a_model(label: str, head: bytes) -> InputError:
+    other = files.format_of(head)
+    return InputError(f"{label} is not an ONNX model" + (f": it is {other}" if other else ""))
+
+
+def _cut_short(label: str, size: int, least: int) -> InputError:
+    return InputError(f"{label} is cut short: it has {size:,} bytes of at least {least:,}. Download or copy it again")
+
+
+def _damaged(label: str) -> InputError:
+    return InputError(f"{label} is damaged: it starts as an ONNX model, but the rest can't be read as one")

@@ -1,0 +1,60 @@
+"""Opens a file that a user names, and tells what it is when it is not what it should be."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO, Union
+
+from ortkit.errors import InputError
+
+AnyPath = Union[str, "os.PathLike[str]"]
+
+HEAD_BYTES = 512
+_LFS_POINTER = re.compile(rb"(?:\xef\xbb\xbf)?version https://(?:git-lfs|hawser)\.github\.com/spec/")
+_FORMATS = {
+    rb"(?is)(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|\?xml|!--)": "a web page, as a wrong download link gives",
+    rb"(?s)PK\x03\x04.*data\.pkl": "a PyTorch checkpoint",
+    rb"(?s)PK\x03\x04.*\.npy": "a NumPy archive",
+    rb"PK\x03\x04": "a zip archive",
+    rb"\x1f\x8b": "a gzip archive",
+    rb"(?s).{257}ustar": "a tar archive",
+    rb"\x80[\x02-\x05]": "a Python pickle, such as PyTorch or scikit-learn saves",
+    rb'(?s).{4}\0{4}\{\s*"': "a safetensors file of weights",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x89HDF": "an HDF5 file, such as Keras saves",
+    rb"GGUF": "a GGUF model",
+    rb"(?s).{4}TFL3": "a TensorFlow Lite model",
+    rb"(?s).{4}ORTM": "in the ORT format",
+    rb"(?:\xef\xbb\xbf)?[\t\n\r -~]+\Z|\xff\xfe|\xfe\xff": "text",
+}
+
+
+@contextlib.contextmanager
+def opened(path: AnyPath, label: str = "") -> Iterator[BinaryIO]:
+    """Raises `InputError` unless it is a readable file with content of its own. `label` names it in that error."""
+    label = label or repr(os.fspath(path))
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # to open a pipe could wait for ever
+            raise InputError(f"{label} is {'a folder, ' * stat.S_ISDIR(status.st_mode)}not a file")
+        with open(path, "rb") as file:
+            if not status.st_size:
+                raise InputError(f"{label} is empty")
+            if _LFS_POINTER.match(file.read(HEAD_BYTES)):
+                raise InputError(f"{label} is a Git LFS pointer, not the file itself: fetch that with `git lfs pull`")
+            file.seek(0)
+            yield file
+    except FileNotFoundError:
+        fault = "is a link to a file that does not exist" if os.path.islink(path) else "is missing: no such file"
+        raise InputError(f"{label} {fault}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {label}: {error.strerror or error}") from None
+
+
+def format_of(head: bytes) -> str | None:
+    """What a file is that starts with these bytes, in words that follow "it is"."""
+    return next((name for pattern, name in _FORMATS.items() if re.match(pattern, head)), None)
