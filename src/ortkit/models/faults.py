@@ -53,7 +53,12 @@ def refusal(path: AnyPath, error: Exception, release: str) -> InputError:
                 f"{label} is too new for ONNX Runtime {release}: it has {measure} {found['has']}, and that release"
                 f" reads up to {found['most']}. Upgrade ONNX Runtime, or export with a lower {measure} [model-too-new]"
             )
-    return InputError(f"ONNX Runtime {release} cannot load {label}: {gist(str(error))}")
+    return InputError(f"ONNX Runtime {release} cannot load {label}: {words_of(error)}")
+
+
+def words_of(error: BaseException) -> str:
+    """What an error of ONNX Runtime's says, in one line and without its status code."""
+    return re.sub(r"^\d+ : [A-Z_]+ : (?:Load model from .+? failed: ?)?", "", gist(str(error))) or type(error).__name__
 
 
 def _check_outline(label: str, content: wire.Buffer) -> None:

@@ -1,0 +1,68 @@
+"""Runs a check in a child process, where ONNX Runtime can crash, hang and print without harm."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ortkit.checking import enter
+from ortkit.checking.report import WAYS, Report, Request
+from ortkit.collect.child import _describe_exit
+from ortkit.errors import InputError, OrtkitError
+from ortkit.logs.text import gist
+from ortkit.records.text import decoded
+
+_LOG = "log"
+
+
+def check(request: Request, python: str, seconds: float) -> Report:
+    """Raises `InputError` for a fault of the model or its inputs. Any other failure is told by the report."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="ortkit-check-") as name:
+            folder = Path(name)
+            (folder / enter.REQUEST).write_bytes(pickle.dumps(request, enter.PROTOCOL))
+            death = _run(python, folder, seconds)
+            *_, last = [("starting", Report(request.model, request.device)), *_journal(folder / enter.JOURNAL)]
+    except OSError as error:
+        raise OrtkitError(f"cannot run the check in a temporary folder: {error}") from None
+    if isinstance(last, InputError):
+        raise last
+    step, report = last
+    if step and "run" in report.timings:  # the answer stands without the remaining timings
+        for way in (way for way in WAYS if way not in report.timings):
+            report.untimed.setdefault(way, f"while {step}, the process {death}")
+    elif step:
+        report.error = f"While {step}, the process {death}."
+    return report
+
+
+def _run(python: str, folder: Path, seconds: float) -> str:
+    """Returns how the process ended, which matters only if it left a step unfinished."""
+    home = str(Path(__file__).parents[2])
+    with (folder / _LOG).open("wb") as log:
+        try:
+            status = subprocess.run(
+                [python, enter.__file__, str(folder), home, *sys.path],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+                timeout=seconds,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            return f"reached the time limit of {seconds:g} seconds, which --timeout sets"
+    last_words = gist(decoded((folder / _LOG).read_bytes()).strip().rpartition("\n")[2])
+    return _describe_exit(status) + (f" ({last_words})" if last_words and status > 0 else "")
+
+
+def _journal(path: Path) -> Iterator[tuple[str, Report] | InputError]:
+    """What our own child wrote, in a folder that only this user can enter. A crash may have cut the last entry."""
+    with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+        while True:
+            yield pickle.load(file)

@@ -1,0 +1,123 @@
+"""Chooses a shape for each input: the user's, and for the rest sizes that real models accept."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ortkit.checking.flow import Flow
+from ortkit.checking.report import Shape
+from ortkit.errors import InputError
+from ortkit.models.arrays import admits, quoted, shape_text, type_text
+from ortkit.models.graph import Dimension, Graph, Type
+
+
+class Scale(NamedTuple):
+    length: int
+    """Of a text, or of any axis that nothing more is known about."""
+    side: int
+    """Of an image."""
+
+
+_CACHE = re.compile(r"past|cache", re.IGNORECASE)
+_TOTAL = re.compile(r"total|past.*\+|\+.*past", re.IGNORECASE)
+_BATCH = re.compile(r"batch|^b$", re.IGNORECASE)
+_LENGTH = re.compile(r"seq|len|token|time|frame", re.IGNORECASE)
+_CHANNELS = 3
+
+
+def check(wanted: Mapping[str, Shape], graph: Graph, given: Iterable[str]) -> None:
+    """Raises `InputError` for a `--shape` that the model can't take. `given` are the inputs that a file holds."""
+    inputs = {name: tensor_in(type) for name, type in graph.required_inputs.items()}
+    symbols = dict.fromkeys(dim for type in inputs.values() for dim in type.dims or () if isinstance(dim, str))
+    for name, shape in wanted.items():
+        bad = f"bad shape {shape_text(shape)} for {name!r}"
+        if name in given:
+            raise InputError(f"{name!r} has both a --shape and an array in --inputs: give only one")
+        if name not in inputs and name not in symbols:
+            dimensions = f", and its symbolic dimensions {quoted(symbols)}" if symbols else ""
+            raise InputError(f"--shape names {name!r}, but the model's inputs are {quoted(inputs)}{dimensions}")
+        if name in inputs and not admits(inputs[name], shape):
+            raise InputError(f"{bad}: the model takes {type_text(inputs[name])}")
+        if name not in inputs and len(shape) != 1:
+            raise InputError(f"{bad}: that is a dimension, which takes one number")
+        if 0 in shape and not _CACHE.search(name):
+            raise InputError(f"{bad}: an empty tensor leaves nothing to check")
+
+
+def choose(flow: Flow, wanted: Mapping[str, Shape], scale: Scale) -> dict[str, Shape]:
+    """A symbol has one size in all the inputs that share it."""
+    inputs = {name: _dims(name, type, flow) for name, type in flow.graph.required_inputs.items()}
+    sizes = {name: shape[0] for name, shape in wanted.items() if name not in flow.graph.inputs}
+    for name, dims in inputs.items():
+        for dim, size in zip(dims, wanted.get(name, ())):
+            if isinstance(dim, str):
+                sizes.setdefault(dim, size)
+    _fit_a_decoder(inputs, sizes, scale)
+
+    def size_of(name: str, axis: int) -> int:
+        dim = inputs[name][axis]
+        if isinstance(dim, int):
+            return dim
+        guess = _guess(inputs[name], axis, scale)
+        return sizes.setdefault(dim, guess) if dim else guess
+
+    by_rank = sorted(inputs, key=lambda name: -len(inputs[name]))  # more axes tell more about each
+    shapes = {name: tuple(size_of(name, axis) for axis in range(len(inputs[name]))) for name in by_rank}
+    return {name: wanted.get(name, shapes[name]) for name in inputs}
+
+
+def tensor_in(type: Type) -> Type:
+    return tensor_in(type.inner) if type.inner else type
+
+
+def _dims(name: str, type: Type, flow: Flow) -> list[Dimension]:
+    """With any open size that the weights of the first layer settle."""
+    stated = tensor_in(type).dims
+    dims: list[Dimension] = [None, None] if stated is None else list(stated)
+    for step in flow.readers.get(flow.values[name], ()):
+        weights = flow.constants.get(step.inputs[1]) if len(step.inputs) > 1 else None
+        if weights and len(weights.dims) > 1 and len(dims) > 1:
+            settled = {
+                "Conv": (1, weights.dims[1] * step.node.integers.get("group", 1)),
+                "Gemm": (
+                    1 - bool(step.node.integers.get("transA")),
+                    weights.dims[bool(step.node.integers.get("transB"))],
+                ),
+                "MatMul": (-1, weights.dims[-2]),
+            }
+            if step.node.operator in settled:
+                axis, size = settled[step.node.operator]
+                dims[axis] = size
+    return dims
+
+
+def _fit_a_decoder(inputs: Mapping[str, Sequence[Dimension]], sizes: dict[str, int], scale: Scale) -> None:
+    """One step with a cache: the new tokens and the past ones add up to the length of the mask."""
+    symbols = dict.fromkeys(dim for dims in inputs.values() for dim in dims if isinstance(dim, str))
+    totals = [symbol for symbol in symbols if _TOTAL.search(symbol)]
+    pasts = [symbol for symbol in symbols if _CACHE.search(symbol) and symbol not in totals]
+    tokens = [dims[1] for name, dims in inputs.items() if name.endswith(("input_ids", "embeds")) and len(dims) > 1]
+    if not (pasts and tokens):
+        return
+    new = tokens[0] if isinstance(tokens[0], int) else sizes.setdefault(tokens[0] or "", 1)
+    total = next((sizes[symbol] for symbol in totals if symbol in sizes), scale.length)
+    for symbol in pasts:
+        sizes.setdefault(symbol, max(total - new, 0))
+    for symbol in totals:
+        sizes.setdefault(symbol, sizes[pasts[0]] + new)
+
+
+def _guess(dims: Sequence[Dimension], axis: int, scale: Scale) -> int:
+    symbol = str(dims[axis] or "")
+    if _BATCH.search(symbol):
+        return 1
+    if _LENGTH.search(symbol):
+        return scale.length
+    if axis == 0:
+        return scale.length if symbol and len(dims) == 1 else 1
+    if len(dims) == 4:
+        has_channels_last = dims[3] in (1, 3, 4) or str(dims[3]).lower().startswith(("c", "num_c"))
+        return _CHANNELS if axis == (3 if has_channels_last else 1) else scale.side
+    return scale.length

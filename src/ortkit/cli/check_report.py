@@ -1,0 +1,126 @@
+"""The report of a check, as text for a terminal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from ortkit.checking.advice import advice, count, headline
+from ortkit.checking.report import WAYS, Agreement, Copies, Report, Role, Timing
+from ortkit.cli import render
+from ortkit.cli.render import _BOLD, _GREEN, _RED, _YELLOW, _styled
+from ortkit.records.text import printable
+
+_BAR_CELLS, _MOST_ROWS = 30, 12
+_BLOCKS = "▏▎▍▌▋▊▉█"
+_ROLES: dict[Role, str] = {
+    "compute": "compute",
+    "control": "control flow",
+    "shape": "shape arithmetic, harmless",
+    "preparation": "casting and reshaping of integer inputs, harmless",
+}
+
+_Row = Sequence[str]
+
+
+def terminal(report: Report, colour: bool, encoding: str | None) -> str:
+    tone = _RED if not report.ok else _YELLOW if report.device == "cpu" or report.on_cpu("compute") else _GREEN
+    lines = [(headline(report), tone)]
+    if report.findings:
+        return f"{_styled(lines, colour)}\n\n{render.explanation(report.findings[:1], colour)}"
+    if not report.error:
+        lines.append((f"  {report.model}, with ONNX Runtime {report.onnxruntime}", ""))
+        sections = {
+            "Inputs": _inputs(report),
+            "Nodes": _nodes(report),
+            "Agreement with the CPU": _outputs(report),
+            "Time for one call: the median, and the 10th to 90th percentile": _timings(report, _blocks(encoding)),
+        }
+        for title, rows in sections.items():
+            lines += [("", ""), (title, _BOLD), *((f"  {row}", "") for row in rows or ["none"])]
+    return _styled([*lines, ("", ""), (f"Advice: {advice(report)}", _BOLD)], colour)
+
+
+def _inputs(report: Report) -> list[str]:
+    rows = [
+        (one.name, one.type, "x".join(map(str, one.shape or ())), "generated" if one.generated else "from the file")
+        for one in report.inputs
+    ]
+    return _abridged(_aligned(rows))
+
+
+def _nodes(report: Report) -> list[str]:
+    lines = _aligned((provider, f"{number:,}") for provider, number in report.placement.items())
+    for role, label in _ROLES.items():
+        if operators := [f"{name} ({number})" for name, number in report.on_cpu(role).most_common()]:
+            lines.append(f"  {label}: {', '.join(operators)}")
+    return lines if report.device == "cpu" else [*lines, f"Copies between devices in a run: {_copies(report.copies)}"]
+
+
+def _copies(copies: Copies) -> str:
+    if not any(copies):
+        return "none"
+    return (
+        f"{copies.to_host:,} to the host and {copies.to_device:,} to the device, {count(copies.bytes, 'byte')} in all"
+    )
+
+
+def _outputs(report: Report) -> list[str]:
+    if not report.outputs:
+        return ["unknown, as the CPU can't run this model"]
+    worst_first = sorted(report.outputs, key=lambda output: ("differs", "random", "agrees").index(output.verdict))
+    return _abridged(_aligned((output.name, output.verdict, _errors(output)) for output in worst_first))
+
+
+def _errors(output: Agreement) -> str:
+    if output.verdict == "random":
+        return "it changes from run to run, so there is nothing to compare"
+    if not output.largest_error:
+        return "identical"
+    bound = f"beyond {output.tolerance:.1%} ({output.precision})" if output.tolerance else "unequal"
+    parts = (
+        f"largest error {output.largest_error:.2g}" * math.isfinite(output.largest_error),
+        f"{100 * output.differing:.3g}% of the values {bound}" if output.differing else f"no value {bound}",
+        output.note,
+    )
+    return "; ".join(filter(None, parts))
+
+
+def _timings(report: Report, blocks: str) -> list[str]:
+    ways = [way for way in WAYS if way != "cpu" or report.device != "cpu"]
+    timed = {way: report.timings[way] for way in ways if way in report.timings}
+    longest = max(timing.median_ms for timing in timed.values())
+    rows = _aligned((_bar(timing.median_ms / longest, blocks), *_figures(timing)) for timing in timed.values())
+    texts = {**dict(zip(timed, rows)), **{way: f"not timed: {reason}" for way, reason in report.untimed.items()}}
+    return _aligned((way, texts[way]) for way in ways)
+
+
+def _figures(timing: Timing) -> Iterator[str]:
+    median, low, high = (f"{ms:,.{max(0, 2 - math.floor(math.log10(timing.median_ms)))}f}" for ms in timing[:3])
+    yield from (f"{median} ms", f"{low} to {high}", count(timing.runs, "run"))
+
+
+def _bar(share: float, blocks: str) -> str:
+    """`blocks` fill a cell in equal steps. Even the shortest bar shows."""
+    cells, rest = divmod(max(1, round(share * _BAR_CELLS * len(blocks))), len(blocks))
+    return blocks[-1] * cells + blocks[rest - 1] * bool(rest)
+
+
+def _blocks(encoding: str | None) -> str:
+    try:
+        _BLOCKS.encode(encoding or "ascii")
+    except UnicodeError:
+        return "#"
+    return _BLOCKS
+
+
+def _aligned(rows: Iterable[_Row]) -> list[str]:
+    table = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def _abridged(lines: list[str]) -> list[str]:
+    if len(lines) <= _MOST_ROWS + 1:
+        return lines
+    return [*lines[:_MOST_ROWS], f"and {len(lines) - _MOST_ROWS} more, which --json lists"]
