@@ -23,6 +23,8 @@ def headline(report: Report) -> str:
         return f"Results differ: {len(wrong)} of {count(len(report.outputs), 'output')} on {device} against the CPU."
     if device == "cpu":
         return "On the CPU: no GPU is in use."
+    if not report.placement:
+        return f"Nothing to run on {device}: the model has no nodes, once it is optimised."
     left = f"{count(computing, 'node')} of compute left on the CPU" if computing else "no compute left on the CPU"
     return f"{'Partly on' if computing else 'On'} {device}: {left}; {_results(report)}{_speed(report)}."
 

@@ -13,8 +13,8 @@ Value = int
 """Names won't do: two branches may each have their own value of one name."""
 
 ABSENT: Value = -1
-FLOATS = (1, 10, 11, 16)
-"""As values of `TensorProto.DataType`."""
+FLOATS, INTEGERS = (1, 10, 11, 16), (2, 3, 4, 5, 6, 7, 9, 12, 13)
+"""As values of `TensorProto.DataType`. Booleans count as integers."""
 KEEPS_THE_NUMBERS = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 READS_ONLY_THE_SHAPE = frozenset({"Shape", "Size"})
 RANDOM = frozenset(

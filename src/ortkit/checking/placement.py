@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ortkit.checking.flow import FLOATS, RANDOM, READS_ONLY_THE_SHAPE, Flow, Step, Value, reach
+from ortkit.checking.flow import INTEGERS, RANDOM, READS_ONLY_THE_SHAPE, Flow, Step, Value, reach
 from ortkit.checking.report import Copies, CpuNode, Role
 from ortkit.checking.trace import Kernel
 from ortkit.errors import OrtkitError
@@ -52,7 +52,7 @@ class Roles:
     def __init__(self, flow: Flow) -> None:
         inputs = {flow.values[name] for name in flow.graph.required_inputs}
         self._data = flow.downstream(inputs | flow.made_by(RANDOM))
-        self._integer_inputs = flow.copies_of(inputs - flow.of_type(FLOATS))
+        self._integer_inputs = flow.copies_of(inputs & flow.of_type(INTEGERS))
         self._results = _upstream_of_the_outputs(flow)
         self._steps: dict[tuple[str, str], list[Step]] = defaultdict(list)
         for step in flow.steps:

@@ -99,9 +99,9 @@ def _fit_a_decoder(inputs: Mapping[str, Sequence[Dimension]], sizes: dict[str, i
     totals = [symbol for symbol in symbols if _TOTAL.search(symbol)]
     pasts = [symbol for symbol in symbols if _CACHE.search(symbol) and symbol not in totals]
     tokens = [dims[1] for name, dims in inputs.items() if name.endswith(("input_ids", "embeds")) and len(dims) > 1]
-    if not (pasts and tokens):
+    if not (pasts and tokens and tokens[0]):
         return
-    new = tokens[0] if isinstance(tokens[0], int) else sizes.setdefault(tokens[0] or "", 1)
+    new = tokens[0] if isinstance(tokens[0], int) else sizes.setdefault(tokens[0], 1)
     total = next((sizes[symbol] for symbol in totals if symbol in sizes), scale.length)
     for symbol in pasts:
         sizes.setdefault(symbol, max(total - new, 0))

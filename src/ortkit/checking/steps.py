@@ -8,7 +8,7 @@ from pathlib import Path
 from ortkit.checking.report import Report, Request
 from ortkit.errors import DeviceError, InputError, OrtkitError
 from ortkit.runtime import libraries
-from ortkit.runtime.request import resolve
+from ortkit.runtime.request import read
 
 
 def steps(request: Request, folder: Path) -> Iterator[tuple[str, Report] | InputError]:
@@ -16,7 +16,7 @@ def steps(request: Request, folder: Path) -> Iterator[tuple[str, Report] | Input
     report = Report(request.model, request.device)
     try:
         yield "importing ONNX Runtime", report
-        device = resolve(request.device)
+        device = read(request.device, None, None).device
         report.device = str(device)
         report.onnxruntime = libraries.import_onnxruntime(device).__version__
         from ortkit.checking.examination import Examination  # only now is it safe to import NumPy

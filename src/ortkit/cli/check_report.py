@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from ortkit.checking.advice import advice, count, headline
-from ortkit.checking.report import WAYS, Agreement, Copies, Report, Role, Timing
+from ortkit.checking.report import WAYS, Agreement, Copies, Input, Report, Role, Timing
 from ortkit.cli import render
 from ortkit.cli.render import _BOLD, _GREEN, _RED, _YELLOW, _styled
 from ortkit.records.text import printable
@@ -42,11 +42,11 @@ def terminal(report: Report, colour: bool, encoding: str | None) -> str:
 
 
 def _inputs(report: Report) -> list[str]:
-    rows = [
-        (one.name, one.type, "x".join(map(str, one.shape or ())), "generated" if one.generated else "from the file")
-        for one in report.inputs
-    ]
-    return _abridged(_aligned(rows))
+    def row(one: Input) -> _Row:
+        shape = "scalar" if one.shape == () else "x".join(map(str, one.shape or ()))
+        return one.name, one.type, shape, "generated" if one.generated else "from the file"
+
+    return _abridged(_aligned(map(row, report.inputs)))
 
 
 def _nodes(report: Report) -> list[str]:
@@ -54,7 +54,11 @@ def _nodes(report: Report) -> list[str]:
     for role, label in _ROLES.items():
         if operators := [f"{name} ({number})" for name, number in report.on_cpu(role).most_common()]:
             lines.append(f"  {label}: {', '.join(operators)}")
-    return lines if report.device == "cpu" else [*lines, f"Copies between devices in a run: {_copies(report.copies)}"]
+    return (
+        lines
+        if report.device == "cpu" or not lines
+        else [*lines, f"Copies between devices in a run: {_copies(report.copies)}"]
+    )
 
 
 def _copies(copies: Copies) -> str:

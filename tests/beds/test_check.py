@@ -1,0 +1,177 @@
+"""`ortkit check` on the WebGPU device, and on the oldest release. No bed has ortkit or onnx installed."""
+
+import json
+
+import numpy
+import pytest
+from huggingface_hub import hf_hub_download
+
+from support import conda, models
+from support.bed import WEBGPU, Bed, snapshot
+
+GPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
+
+
+def on_webgpu(tmp_path_factory, *requirements):
+    bed = Bed.with_uv(tmp_path_factory.mktemp("check"), *requirements)
+    bed.variables.update(conda.software_vulkan())
+    return bed
+
+
+@pytest.fixture(scope="module")
+def bed(tmp_path_factory):
+    return on_webgpu(tmp_path_factory, *WEBGPU)
+
+
+@pytest.fixture(scope="module")
+def oldest(tmp_path_factory):
+    return Bed.with_uv(tmp_path_factory.mktemp("check"), "onnxruntime==1.16.0", "numpy<2", python="3.9")
+
+
+@pytest.fixture
+def save(tmp_path):
+    return lambda graph, **options: models.save(tmp_path / "model.onnx", graph, **options)
+
+
+def run(bed, model, *options, device="webgpu"):
+    return bed.ortkit("check", model, "--python", bed.prefix, "--device", device, "--seconds", "0.01", *options)
+
+
+def check(bed, model, *options, status=0, **keywords):
+    result = run(bed, model, "--json", *options, **keywords)
+    assert (result.returncode, result.stderr) == (status, ""), result.stdout
+    return json.loads(result.stdout)
+
+
+def refusal(bed, model, *options, **keywords):
+    result = run(bed, model, *options, **keywords)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1), result.stderr
+    return result.stderr
+
+
+def roles(report):
+    return sorted((node["operator"], node["role"]) for node in report["cpu_nodes"])
+
+
+def test_minilm_is_on_the_device_but_for_harmless_nodes(bed):
+    report = check(bed, hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "--shape", "input_ids=2x8")
+    assert (report["schema"], report["device"], report["matches_cpu"]) == (1, "webgpu", True)
+    assert report["placement"][GPU] > 20 * report["placement"][CPU] > 0
+    assert {role for _, role in roles(report)} == {"shape", "preparation"}
+    assert [one["shape"] for one in report["inputs"]] == [[2, 8]] * 3
+    assert 0 < report["outputs"][0]["largest_error"] < 1e-4  # exactly 0 would mean that the CPU had computed both
+
+
+def test_a_split_model(bed, save):
+    result = run(bed, save(models.SPLIT), "--shape", "x=2x3x3")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("Partly on webgpu: 1 node of compute left on the CPU; the results agree")
+    for words in ("compute: Det (1)", "1 to the host and 1 to the device, 80 bytes", "█", "Advice: Replace Det "):
+        assert words in result.stdout
+
+
+def test_a_whole_model_with_external_data_is_timed_in_every_way_and_nothing_is_left_behind(bed, save, tmp_path):
+    model = save(models.WHOLE, external=True)
+    numpy.savez(tmp_path / "inputs.npz", x=numpy.ones((5, 8), "float32"))
+    before = snapshot(tmp_path), snapshot(bed.folder)
+    report = check(bed, model, "--inputs", tmp_path / "inputs.npz")
+    assert (report["placement"], report["matches_cpu"], report["untimed"]) == ({GPU: 2}, True, {})
+    assert report["inputs"] == [{"name": "x", "type": "float32", "shape": [5, 8], "generated": False}]
+    assert list(report["timings"]) == ["cpu", "run", "bound", "captured"]
+    assert all(0 < way["p10_ms"] <= way["median_ms"] <= way["p90_ms"] for way in report["timings"].values())
+    assert (snapshot(tmp_path), snapshot(bed.folder)) == before
+
+
+def test_subgraphs_count_even_where_they_do_not_run(bed, save):
+    report = check(bed, save(models.BRANCHING))
+    assert roles(report) == [("Det", "compute"), ("Identity", "shape"), ("Loop", "control")]
+    assert list(report["untimed"]) == ["captured"]
+
+
+def test_a_release_with_no_record_of_the_placement_gives_it_by_its_trace(tmp_path_factory, save):
+    model = models.build(models.SPLIT)
+    model.graph.node[1].name = 'a "quoted" name'  # which that release does not escape
+    (path := save(models.SPLIT)).write_bytes(model.SerializeToString())
+    report = check(on_webgpu(tmp_path_factory, "onnxruntime==1.25.1", WEBGPU[1]), path)
+    assert report["placement"] == {GPU: 2, CPU: 1}
+    assert report["cpu_nodes"] == [{"name": 'a "quoted" name', "operator": "Det", "role": "compute"}]
+
+
+def test_results_that_disagree(bed, save):
+    """WebGPU's sine is accurate only near zero."""
+    graph = "(float[64] x) => (float[64] near, float[64] far) { near = Sin(x) big = Mul(x, k) far = Sin(big) }"
+    report = check(bed, save(graph, k=numpy.float32([1e9])), status=1)
+    assert (report["matches_cpu"], [output["verdict"] for output in report["outputs"]]) == (
+        False,
+        ["agrees", "differs"],
+    )
+
+
+def test_a_model_that_only_the_device_can_run_is_not_said_to_match(bed, save):
+    graph = "(float[1, 4, 2560] x) => (float[1, 4, 1280] y) { y = com.microsoft.BiasSplitGelu(x, bias) }"
+    report = check(bed, save(graph, bias=numpy.ones(2560, "float32")))
+    assert (report["placement"], report["matches_cpu"], list(report["untimed"])) == ({GPU: 1}, False, ["cpu"])
+
+
+def test_a_device_that_takes_no_node_fails(bed, save):
+    assert check(bed, save("(float[3, 3] x) => (float y) { y = Det(x) }"), status=1)["placement"] == {CPU: 1}
+
+
+def test_a_device_that_cannot_be_had(bed):
+    report = check(bed, "model.onnx", device="cuda", status=1)
+    assert (report["device"], report["placement"], report["matches_cpu"]) == ("cuda", {}, False)
+    assert report["findings"][0]["code"] == "cpu-build-active"
+
+
+def test_an_environment_without_onnx_runtime(make_bed):
+    result = run(make_bed(), "model.onnx", device="cuda")
+    assert (result.returncode, result.stderr) == (1, "")
+    assert "[not-installed]" in result.stdout
+
+
+def test_a_decoder_on_the_oldest_release(oldest, save):
+    report = check(oldest, save(models.DECODER), device="cpu")
+    assert (report["placement"], report["matches_cpu"], list(report["untimed"])) == ({CPU: 5}, True, ["captured"])
+
+
+def test_inputs_of_every_kind_are_made_up_until_the_model_runs(oldest, save):
+    graph = """(
+        string[n] words, seq(float[2]) list, map(string, float) table, optional(float[2]) spare,
+        float[9] level, int64[2] target, int64[4] choice, float[8, 8] w
+    ) => (string[n] same, float[?] joined, seq(map(int64, float)) scores, float[?, ?] logs, float[4] picked) {
+        same = Identity(words)
+        joined = ConcatFromSequence<axis = 0>(list)
+        row = ai.onnx.ml.DictVectorizer<string_vocabulary = ["fox", "dog"]>(table)
+        scores = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(row)
+        log = Log(level)
+        logs = Reshape(log, target)
+        one = ReduceMax(level)
+        picked = Gather(one, choice)
+    }"""
+    report = check(oldest, save(graph), device="cpu")
+    assert [one["name"] for one in report["inputs"]] == ["words", "list", "table", "level", "target", "choice"]
+    assert [output["verdict"] for output in report["outputs"]] == ["agrees"] * 5
+
+
+@pytest.mark.parametrize(("version", "words"), [({"ir_version": 99}, "IR version 99"), ({"opset": 99}, "opset 99")])
+def test_a_model_that_is_too_new(bed, oldest, save, version, words):
+    for environment, release in ((bed, "1.32.0"), (oldest, "1.16.0")):
+        said = refusal(environment, save(models.WHOLE, **version), device="cpu")
+        assert f"too new for ONNX Runtime {release}: it has {words}" in said
+
+
+def test_shapes_that_fail_only_when_the_model_runs(bed, save):
+    shapes = ("--shape", "attention_mask=1x5", "--shape", "past_key=1x9x8")
+    assert "'attention_mask' [1, 5], 'past_key' [1, 9, 8] (a bad shape" in refusal(bed, save(models.DECODER), *shapes)
+
+
+def test_a_crash_is_reported(oldest, save):
+    """That release divides by zero unchecked."""
+    model = save("(int32[4] x) => (int32[4] y) { zero = Sub(x, x) y = Div(x, zero) }")
+    error = check(oldest, model, device="cpu", status=1)["error"]
+    assert error == "While running the model on the CPU, the process was killed by SIGFPE."
+
+
+def test_a_model_that_never_ends_meets_the_time_limit(oldest, save):
+    model = save(models.BRANCHING.replace("{3}", f"{{{2**62}}}"))
+    assert "time limit of 1 seconds" in check(oldest, model, "--timeout", "1", device="cpu", status=1)["error"]
