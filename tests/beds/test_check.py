@@ -145,7 +145,8 @@ def test_inputs_of_every_kind_are_made_up_until_the_model_runs(oldest, save):
         scores = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(row)
         log = Log(level)
         logs = Reshape(log, target)
-        one = ReduceMax(level)
+        flat = Flatten<axis = 0>(w)
+        one = ReduceMax<axes = [1], keepdims = 0>(flat)
         picked = Gather(one, choice)
     }"""
     report = check(oldest, save(graph), device="cpu")

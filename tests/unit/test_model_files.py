@@ -99,7 +99,7 @@ def test_a_pipe_is_not_opened_and_a_broken_link_is_named(tmp_path):
 
 
 def test_a_model_that_is_cut_anywhere_is_named_as_cut(tmp_path):
-    model, path = models.build(models.WHOLE), tmp_path / "model.onnx"
+    model, path = models.build(models.SPLIT), tmp_path / "model.onnx"
     del model.opset_import[1:]  # a cut between two opsets leaves a valid model
     content = model.SerializeToString()
     for size in range(1, len(content)):

@@ -34,11 +34,11 @@ def check(request: Request, python: str, seconds: float) -> Report:
     if isinstance(last, InputError):
         raise last
     step, report = last
-    if step and "run" in report.timings:  # the answer stands without the remaining timings
+    if step:
         for way in (way for way in WAYS if way not in report.timings):
             report.untimed.setdefault(way, f"while {step}, the process {death}")
-    elif step:
-        report.error = f"While {step}, the process {death}."
+        if "run" not in report.timings:  # from then on, the answer stands without the remaining timings
+            report.error = f"While {step}, the process {death}."
     return report
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
+import signal
 import sys
 
 from ortkit.checking import advice, child
@@ -57,6 +58,7 @@ def run(options: argparse.Namespace) -> int:
     request = Request(options.model, graph, options.device, shapes, options.inputs, options.seconds)
     if sys.stderr.isatty():
         print("Checking: that takes seconds or, for a large model, minutes.", file=sys.stderr)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the child is ended too
     report = child.check(request, _python(options.python), options.timeout)
     if options.json:
         print(json.dumps({**report.as_dict(), "advice": advice.advice(report)}, indent=2))

@@ -28,7 +28,7 @@ def terminal(report: Report, colour: bool, encoding: str | None) -> str:
     lines = [(headline(report), tone)]
     if report.findings:
         return f"{_styled(lines, colour)}\n\n{render.explanation(report.findings[:1], colour)}"
-    if not report.error:
+    if report.placement or not report.error:
         lines.append((f"  {report.model}, with ONNX Runtime {report.onnxruntime}", ""))
         sections = {
             "Inputs": _inputs(report),
@@ -93,10 +93,10 @@ def _errors(output: Agreement) -> str:
 def _timings(report: Report, blocks: str) -> list[str]:
     ways = [way for way in WAYS if way != "cpu" or report.device != "cpu"]
     timed = {way: report.timings[way] for way in ways if way in report.timings}
-    longest = max(timing.median_ms for timing in timed.values())
+    longest = max((timing.median_ms for timing in timed.values()), default=0)
     rows = _aligned((_bar(timing.median_ms / longest, blocks), *_figures(timing)) for timing in timed.values())
     texts = {**dict(zip(timed, rows)), **{way: f"not timed: {reason}" for way, reason in report.untimed.items()}}
-    return _aligned((way, texts[way]) for way in ways)
+    return _aligned((way, texts[way]) for way in ways if way in texts)
 
 
 def _figures(timing: Timing) -> Iterator[str]:
