@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from ortkit.records.machine import Ending
 from ortkit.records.text import decoded
-from ortkit.target import enter
+from ortkit.target import enter, guard
 
 _CHUNK_BYTES, _KEPT_BYTES = 1 << 16, 1 << 22
 _DRAIN_SECONDS = 2
@@ -44,7 +44,7 @@ def run_job(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
-            env={**os.environ, **(variables or {}), "ORT_DISABLE_TELEMETRY": "1"},
+            env={**os.environ, **(variables or {}), "ORT_DISABLE_TELEMETRY": "1", guard.VARIABLE: ""},
             start_new_session=True,
             creationflags=flags,
         )

@@ -44,9 +44,14 @@ def has_nvidia_gpu() -> bool:
         return True
     loader = loader_for(this_process())
     library = loader.find_driver().library
-    if library and library.kind == "driver" and (host.wsl or not can_spawn()):
+    if library and library.kind == "driver" and (host.wsl or not can_spawn(sys.executable)):
         return True
-    if library and library.kind != "stub" and can_spawn() and not markers.needs_device_nodes(loader.open(library.path)):
+    if (
+        library
+        and library.kind != "stub"
+        and can_spawn(sys.executable)
+        and not markers.needs_device_nodes(loader.open(library.path))
+    ):
         answer = ask_driver(sys.executable, library.path, _DRIVER_SECONDS, initial_variables(loader.interpreter))
         if answer.gpus or answer.ending != "finished" or answer.status not in (0, *_NO_GPU_STATUSES):
             return True

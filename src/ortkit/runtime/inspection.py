@@ -14,14 +14,16 @@ from ortkit.collect.build import read_build
 from ortkit.collect.loader import loader_for
 from ortkit.collect.packages import read_essentials
 from ortkit.records.libraries import VISUAL_CPP_WITH_NEW_LOCKS, Build
+from ortkit.records.packages import Interpreter
 from ortkit.records.versions import major, numbers
 from ortkit.runtime.process import this_process
 
 
 class Inspection:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, interpreter: Interpreter | None = None) -> None:
+        """Of this process, unless `interpreter` describes another."""
         self.device = device
-        self.loader = loader_for(this_process())
+        self.loader = loader_for(interpreter or this_process())
         self.build = read_build(self.loader, device, thorough=False)
         self.distributions = read_essentials(self.loader.interpreter)
 

@@ -11,6 +11,7 @@ from ortkit.catalog import nvidia
 from ortkit.catalog.devices import DEVICES, Device
 from ortkit.errors import DeviceError
 from ortkit.runtime.inspection import Inspection
+from ortkit.runtime.process import this_process_in_full
 from ortkit.target import providers
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def import_onnxruntime(device: Device = DEVICES["cpu"]) -> Any:
         if hasattr(sys.modules.get("onnxruntime"), "InferenceSession"):
             return sys.modules["onnxruntime"]
         inspection = Inspection(DEVICES["cpu"])
-        linked = _linked_by_the_import(inspection)
+        linked = linked_by_the_import(inspection)
         if inspection.is_in_doubt:
             _prove_import(device, linked)
         try:
@@ -56,17 +57,15 @@ def prepare(device: Device) -> Any:
     with _lock:
         ort = import_onnxruntime(device)
         if device.name != "cpu" and device.name not in _ready:
-            inspection = Inspection(device)
-            libraries = libraries_for(inspection)
-            lacks_libraries = _needs_libraries(inspection) and not (libraries.is_complete and libraries.has_driver)
-            if inspection.is_in_doubt or lacks_libraries:
-                _prove(device, libraries.paths)
+            paths, needs_proof = libraries_to_load(Inspection(device))
+            if needs_proof:
+                _prove(device, paths)
             try:
-                providers.load_libraries(libraries.paths)
+                providers.load_libraries(paths)
                 providers.register_plugins(ort, device.providers[0])
             except Exception as error:
                 fail(device, error)
-            _ready[device.name] = libraries.paths
+            _ready[device.name] = paths
         return ort
 
 
@@ -80,6 +79,13 @@ def prove_and_load(device: Device) -> None:
         fail(device, error)
 
 
+def libraries_to_load(inspection: Inspection) -> tuple[tuple[str, ...], bool]:
+    """Their paths, and whether a child process must try them first."""
+    libraries = libraries_for(inspection)
+    lacks_libraries = _needs_libraries(inspection) and not (libraries.is_complete and libraries.has_driver)
+    return libraries.paths, inspection.is_in_doubt or lacks_libraries
+
+
 def libraries_for(inspection: Inspection) -> LoadList:
     from ortkit.runtime.loadlist import list_libraries  # a session on the CPU never needs it
 
@@ -90,7 +96,8 @@ def fail(device: Device, error: Exception, is_device_fault: bool = True) -> NoRe
     """Raises the `DeviceError` that explains `error`, or `error` itself if the device has no part in it."""
     from ortkit.runtime import verdict
 
-    explained = verdict.explain(device, _ready.get(device.name) or _paths_for(device), error, is_device_fault)
+    loaded, said = _ready.get(device.name) or _paths_for(device), f"{type(error).__name__}: {error}"
+    explained = verdict.explain(this_process_in_full(), device, loaded, said, is_device_fault)
     if explained is None:
         raise annotated(error)
     raise explained from None
@@ -101,7 +108,7 @@ def fail_at_run(device: Device, error: Exception) -> NoReturn:
     if device.libraries and any(word in str(error) for word in _WORDS_OF_THE_DEVICE):
         from ortkit.runtime import verdict
 
-        verdict.blame_environment(device, _ready.get(device.name, ()), error)
+        verdict.blame_environment(this_process_in_full(), device, _ready.get(device.name, ()), error)
     raise annotated(error)
 
 
@@ -126,13 +133,13 @@ def _needs_libraries(inspection: Inspection) -> bool:
 
 def _paths_for(device: Device) -> tuple[str, ...]:
     inspection = Inspection(device)
-    return libraries_for(inspection).paths or _linked_by_the_import(inspection)
+    return libraries_for(inspection).paths or linked_by_the_import(inspection)
 
 
 def _prove(device: Device, preload: tuple[str, ...]) -> None:
     from ortkit.runtime import verdict
 
-    verdict.prove(device, preload)
+    verdict.prove(this_process_in_full(), device, preload)
 
 
 def _prove_import(device: Device, linked: tuple[str, ...]) -> None:
@@ -144,11 +151,11 @@ def _prove_import(device: Device, linked: tuple[str, ...]) -> None:
         fail(device, error)
 
 
-def _linked_by_the_import(inspection: Inspection) -> tuple[str, ...]:
+def linked_by_the_import(inspection: Inspection) -> tuple[str, ...]:
     """The native module of 1.27.0 links the CUDA runtime. That must come from the set that the provider will get."""
     extension = inspection.loader.try_open(inspection.build.extension or "") if inspection.build else None
     linked = nvidia.in_load_order(extension.needed) if extension else ()
     if not linked:
         return ()
-    for_cuda = Inspection(DEVICES["cuda"])
+    for_cuda = Inspection(DEVICES["cuda"], inspection.loader.interpreter)
     return tuple(path for path in libraries_for(for_cuda).paths if for_cuda.loader.open(path).soname in linked)

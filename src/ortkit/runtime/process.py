@@ -5,20 +5,31 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from ortkit.records.packages import Interpreter, Module
 from ortkit.target import describe
 
 
-def this_process(**more: Any) -> Interpreter:
-    fields = describe.describe()
-    return Interpreter(**{**fields, "modules": tuple(Module(**module) for module in fields["modules"]), **more})
+def this_process() -> Interpreter:
+    return from_description(describe.describe())
 
 
-def can_spawn() -> bool:
-    """In a frozen or embedding application, `sys.executable` would start the application again."""
-    is_python = re.match(r"python|pypy", os.path.basename(sys.executable or ""), re.IGNORECASE) is not None
+def this_process_in_full() -> Interpreter:
+    return from_description({**describe.describe(), **describe.install_scheme()})
+
+
+def from_description(fields: Mapping[str, Any]) -> Interpreter:
+    frozen: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
+    }
+    return Interpreter(**{**frozen, "modules": tuple(Module(**module) for module in fields["modules"])})
+
+
+def can_spawn(executable: str | None) -> bool:
+    """In a frozen or embedding application, the executable would start the application again."""
+    is_python = re.match(r"python|pypy", os.path.basename(executable or ""), re.IGNORECASE) is not None
     return is_python and not getattr(sys, "frozen", False) and os.path.isfile(describe.__file__)
 
 

@@ -16,7 +16,7 @@ from ortkit.runtime import libraries, placement, request
 from ortkit.runtime.locks import lock_of
 from ortkit.runtime.request import CPU, Request
 from ortkit.runtime.source import Source
-from ortkit.target.providers import NoRetry, ProviderUnavailable, insist, route
+from ortkit.target.providers import NoRetry, ProviderUnavailable, insist, is_model_error, route
 
 if TYPE_CHECKING:
     from ortkit.runtime.binding.binding import Binding
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _Providers = Sequence[Union[str, tuple[str, Mapping[Any, Any]]]]
 _Options = Union[Sequence[Mapping[Any, Any]], Mapping[Any, Any]]
-_MODEL_ERRORS = ("NoSuchFile", "InvalidProtobuf", "InvalidGraph", "NoModel", "TypeError")
 
 
 class _Unimportable:
@@ -159,7 +158,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
                 create(route(self._ort, options, wanted.providers))
             insist(self, first[0])
         except Exception as error:
-            if first[0] == CPU or type(error).__name__ in _MODEL_ERRORS:
+            if first[0] == CPU or is_model_error(error):
                 raise
             libraries.fail(wanted.device, error, is_device_fault=isinstance(error, ProviderUnavailable))
         self._settle(wanted)

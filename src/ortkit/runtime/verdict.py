@@ -1,8 +1,7 @@
-"""The doctor's findings on this very process. Imported only once something is amiss, or proof is asked for."""
+"""The doctor's findings on a running process. Imported only once something is amiss, or proof is asked for."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 
 from ortkit.catalog.devices import Device
@@ -13,27 +12,30 @@ from ortkit.errors import DeviceError
 from ortkit.logs.scan import recognise
 from ortkit.logs.text import gist
 from ortkit.records.facts import Facts
-from ortkit.runtime.process import can_spawn, initial_variables, this_process
-from ortkit.target.describe import install_scheme
+from ortkit.records.findings import Report
+from ortkit.records.packages import Interpreter
+from ortkit.runtime.process import can_spawn, initial_variables
 
 
-def prove(device: Device, preload: Sequence[str]) -> None:
+def prove(process: Interpreter, device: Device, preload: Sequence[str]) -> None:
     """Raises `DeviceError` unless a child process with these libraries runs a model on the device."""
-    report = judge(_facts(device, preload))
+    report = report_on(process, device, preload)
     if not report.ok:
         raise DeviceError(str(device), report.findings)
 
 
-def explain(device: Device, preload: Sequence[str], error: BaseException, is_device_fault: bool) -> DeviceError | None:
-    """The error for a failure in this process; None if the device works and `error` is the model's own."""
-    facts = _facts(device, preload)
+def explain(
+    process: Interpreter, device: Device, preload: Sequence[str], error: str, is_device_fault: bool
+) -> DeviceError | None:
+    """The error for a failure in the process; None if the device works and `error` is the model's own."""
+    facts = _facts(process, device, preload)
     report = judge(facts)
     if not report.ok:
         return DeviceError(str(device), report.findings)
-    match = recognise(str(error))
+    match = recognise(error)
     if not (match or is_device_fault):
         return None
-    evidence = [row("error", match.quote if match else gist(f"{type(error).__name__}: {error}"))]
+    evidence = [row("error", match.quote if match else gist(error))]
     if match:
         cause = probe.explain(facts, match, evidence)
     else:
@@ -43,14 +45,17 @@ def explain(device: Device, preload: Sequence[str], error: BaseException, is_dev
     return DeviceError(str(device), (cause, *report.findings))
 
 
-def blame_environment(device: Device, preload: Sequence[str], error: BaseException) -> None:
+def blame_environment(process: Interpreter, device: Device, preload: Sequence[str], error: BaseException) -> None:
     """Raises `DeviceError` if the environment has an error. A model's own failure keeps its exception."""
-    report = judge(_facts(device, preload))
+    report = report_on(process, device, preload)
     if report.verdict == "broken" and report.findings[0].code != "allocation-failed":
         raise DeviceError(str(device), report.findings) from error
 
 
-def _facts(device: Device, preload: Sequence[str]) -> Facts:
-    interpreter = this_process(**install_scheme())
-    target = Target(sys.executable, interpreter.path, tuple(preload), initial_variables(interpreter), interpreter)
-    return gather(target, device, probe=can_spawn())
+def report_on(process: Interpreter, device: Device, preload: Sequence[str], probe: bool = True) -> Report:
+    return judge(_facts(process, device, preload, probe))
+
+
+def _facts(process: Interpreter, device: Device, preload: Sequence[str], probe: bool = True) -> Facts:
+    target = Target(process.executable, process.path, tuple(preload), initial_variables(process), process)
+    return gather(target, device, probe and can_spawn(process.executable))

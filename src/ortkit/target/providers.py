@@ -12,6 +12,7 @@ _PLUGIN_PREFIXES = ("onnxruntime_ep_", "onnxruntime_qnn")
 _FIRST_RELEASE_WITH_PLUGINS_BY_NAME = (1, 32)
 # Most models run without these. A provider that links one reports the failure itself.
 _FOR_RARE_OPERATORS = ("cufft", "nvrtc", "nvJitLink")
+_MODEL_ERRORS = ("NoSuchFile", "InvalidProtobuf", "InvalidGraph", "NoModel", "TypeError")
 _registered: set[str] = set()
 
 
@@ -26,6 +27,10 @@ class NoRetry:
         # Older releases switch the retry on in the constructor, and take no argument against it.
         self.disable_fallback()  # type: ignore[attr-defined]
         super()._create_inference_session(*arguments, **keywords)  # type: ignore[misc]
+
+
+def is_model_error(error: Exception) -> bool:
+    return type(error).__name__ in _MODEL_ERRORS
 
 
 def release_of(ort: Any) -> tuple[int, ...]:

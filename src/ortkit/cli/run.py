@@ -1,0 +1,62 @@
+"""`ortkit run`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping
+
+from ortkit.errors import InputError
+from ortkit.launch import program
+from ortkit.launch.ledger import Ledger, SessionEntry
+from ortkit.launch.supervision import supervise
+from ortkit.records.text import printable
+
+_REFUSED = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--allow-cpu] -- COMMAND..."
+    parser.epilog = "Exit status: the program's, or 1 if that is 0 although a session was refused; 2 for bad input."
+    parser.add_argument("--allow-cpu", action="store_true", help="let a session fall back to the CPU, with a warning")
+    parser.add_argument("command", metavar="COMMAND...", nargs=argparse.REMAINDER, help="the program and its arguments")
+
+
+def run(options: argparse.Namespace) -> int:
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not any(command[:1]):
+        raise InputError("name the program to run, as in: ortkit run -- python app.py")
+    with contextlib.closing(Ledger()) as ledger:
+        status = supervise(command, options.allow_cpu, ledger, _say)
+    if ledger.sessions:
+        _say("\n".join(_summary(ledger.sessions)))
+    if status == 0 and ledger.has_refusals:
+        _say("the program ended well without a GPU that it asked for, so the exit status is 1 (see --allow-cpu)")
+        return _REFUSED
+    return program.end_like(status)
+
+
+def _summary(sessions: Mapping[SessionEntry, int]) -> Iterator[str]:
+    total = sum(sessions.values())
+    rows = [("model", "asked for", "obtained"), *(_row(session, count) for session, count in sessions.items())]
+    widths = [max(len(row[column]) for row in rows) for column in range(2)]
+    yield f"{total} session{'s' * (total > 1)}"
+    yield from (f"  {model:<{widths[0]}}  {asked:<{widths[1]}}  {obtained}" for model, asked, obtained in rows)
+
+
+def _row(session: SessionEntry, count: int) -> tuple[str, str, str]:
+    return (
+        printable(session.model) + (f" ({count} times)" if count > 1 else ""),
+        printable(", ".join(session.asked)) or "no provider",
+        (session.obtained or "refused") + (f" [{session.code}]" if session.code else ""),
+    )
+
+
+def _say(text: str) -> None:
+    """A closed stderr must not cost the program its exit status."""
+    try:
+        if sys.stderr is not None:
+            print("ortkit:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+    except OSError:
+        sys.stderr = None  # or the flush at exit would fail too

@@ -1,0 +1,90 @@
+"""What the guards have reported, from every process of the program."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ortkit.errors import InputError
+
+
+class SessionEntry(NamedTuple):
+    model: str
+    asked: tuple[str, ...]
+    obtained: str | None
+    """None if the session was refused."""
+    code: str | None
+
+
+class Ledger:
+    """A private file of JSON lines, to which each guard appends."""
+
+    def __init__(self) -> None:
+        self.sessions: Counter[SessionEntry] = Counter()
+        self._notices: dict[str, str] = {}
+        self._since: dict[str, float] = {}
+        """When each notice that has not been taken came in."""
+        self._unread = b""
+        self.path = _new_file()
+        self._file = open(self.path, "rb")  # noqa: SIM115 - held, as the program may clear the temporary folder
+
+    @property
+    def has_refusals(self) -> bool:
+        return any(session.obtained is None for session in self.sessions)
+
+    def read(self) -> None:
+        *lines, self._unread = (self._unread + self._file.read()).split(b"\n")
+        for line in filter(None, lines):
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # cut short by a full disk
+                self._enter(json.loads(line))
+
+    def note_stray(self, command: str) -> None:
+        reason = "it ignores or has lost PYTHONPATH (as with python -I, -E or -S), or is not Python 3.8 or later"
+        self._enter({"unguarded": f"{command!r}: {reason}"})
+
+    def take_notices(self, older_than: float) -> list[str]:
+        """Each finding and warning once, however many sessions and processes have met it."""
+        due = [subject for subject, since in self._since.items() if time.monotonic() - since >= older_than]
+        self._since = {subject: since for subject, since in self._since.items() if subject not in due}
+        return [self._notices[subject] for subject in due]
+
+    def close(self) -> None:
+        self._file.close()
+        with contextlib.suppress(OSError):
+            os.remove(self.path)
+
+    def _enter(self, event: dict[str, Any]) -> None:
+        finding = event.get("finding")
+        if finding:
+            lead = "error:" if event.get("obtained", "") is None else "warning:"
+            self._note(finding["message"], f"{lead} {event.get('context', '')}{finding['text']}")
+        if "unguarded" in event:
+            self._note(event["unguarded"], f"warning: sessions are not checked in {event['unguarded']}.")
+        if "model" in event:
+            code = finding["code"] if finding else None
+            self.sessions[SessionEntry(event["model"], tuple(event["asked"]), event["obtained"], code)] += 1
+
+    def _note(self, subject: str, text: str) -> None:
+        if subject not in self._notices:
+            self._since[subject] = time.monotonic()
+        self._notices[subject] = text
+
+
+def _new_file() -> str:
+    for folder in _temporary_folders():
+        path = os.path.abspath(os.path.join(folder, f"ortkit-run-{os.urandom(8).hex()}"))
+        with contextlib.suppress(OSError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            return path
+    raise InputError("no temporary folder can be written to: set TMPDIR to one")
+
+
+def _temporary_folders() -> Iterator[str]:
+    """`tempfile` is slow to import, and its last resort is the program's folder."""
+    yield from filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
+    yield from ("/tmp", "/var/tmp", "/dev/shm")
