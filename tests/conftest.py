@@ -20,7 +20,13 @@ settings.load_profile("seeded")
 
 
 if sys.platform == "win32":  # these build with a C compiler for Linux, or drive its terminals and Wine
-    collect_ignore = ["beds", "unit/test_binaries.py", "unit/test_loader.py", "unit/test_command.py"]
+    collect_ignore = [
+        "beds",
+        "unit/test_binaries.py",
+        "unit/test_loader.py",
+        "unit/test_command.py",
+        "unit/test_launch.py",
+    ]
 
 
 def pytest_collection_modifyitems(items):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support import native
-from support.bed import CUDA_11, CUDA_12, CUDNN_9_FOR_12, SOUND_12, SOUND_13, cut_short, replace_file
+from support.bed import CUDA_11, CUDA_12, CUDNN_9_FOR_12, PLAIN_SCRIPT, SOUND_12, SOUND_13, cut_short, replace_file
 
 
 @pytest.fixture
@@ -181,6 +181,7 @@ def test_a_release_whose_import_links_cuda_gets_the_same_set_as_its_provider(mak
         result = sorted({line.split()[-1] for line in open("/proc/self/maps") if "libcudart" in line})
     """)
     assert runtimes == [str(bed.file("nvidia/cu13/lib/libcudart.so.13"))]
+    assert "refused [no-device]" in bed.guarded(bed.python, "-c", PLAIN_SCRIPT).stderr
     bed.assert_found_and_cured("libs-not-on-path")
 
 

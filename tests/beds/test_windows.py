@@ -10,7 +10,7 @@ import pytest
 
 from ortkit.diagnosis.dialects import CMD, POWERSHELL
 from support import conda
-from support.bed import ROOT, cut_short, replace_file, run, snapshot
+from support.bed import PLAIN_SCRIPT, ROOT, cut_short, replace_file, run, snapshot
 from support.wine import TOOLKITS, WindowsBed, link_tree, windows_packages
 
 ORTKIT = Path(sys.executable).with_name("ortkit")
@@ -49,6 +49,10 @@ def test_no_libraries_then_the_wrong_toolkit_then_two_toolkits(windows):
     assert report.errors == ["cuda-lib-missing"]
     for words in ("cublasLt64_12.dll", "for onnxruntime_providers_cuda.dll", "the working folder and PATH", "126"):
         assert words in report.evidence
+
+    as_a_child = f"import subprocess, sys; subprocess.run([sys.executable, '-E', '-c', {PLAIN_SCRIPT!r}]); sys.exit(7)"
+    guarded = bed.run(bed.python, "-m", "ortkit", "run", "--", bed.python, "-c", as_a_child)
+    assert (guarded.returncode, "refused [cuda-lib-missing]" in guarded.stderr) == (7, True), guarded.stderr
 
     assert with_toolkit_11(bed).plain() == "error 126"
     assert bed.doctor().errors == ["cuda-major-mismatch"]
@@ -184,6 +188,8 @@ def test_an_embedded_python_in_an_odd_folder_on_a_legacy_code_page(windows):
     path_file.write_text("Lib\nDLLs\n.\nimport site\n")
     shown = bed.ortkit("doctor", "--python", bed.path_of(portable), status=1).stdout
     assert all(words in shown for words in ("[libs-not-on-path]", "in PowerShell:\n    & ", "in cmd:\n"))
+    guarded = bed.run(bed.python, "-m", "ortkit", "run", "--", bed.python, "-c", PLAIN_SCRIPT)
+    assert (guarded.returncode, "refused [no-driver]" in guarded.stderr) == (1, True), guarded.stderr
     bed.ortkit("fix", "--yes", status=0)
     assert bed.plain() == "no driver"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.bed import SOUND_13, Bed
+from support.bed import PLAIN_SCRIPT, SOUND_13, Bed
 from support.gpu import NEEDS_A_GPU
 
 pytestmark = NEEDS_A_GPU
@@ -33,6 +33,12 @@ def test_the_doctor_proves_the_gpu(bed):
     result = bed.run(sys.executable, "-m", "ortkit", "doctor", "--python", bed.python, "--json", "--save", "facts")
     assert json.loads(result.stdout)["verdict"] == "proven", result.stdout
     assert json.loads((bed.folder / "facts").read_text())["facts"]["driver"]["answer"]["gpus"][0]["capability"]
+
+
+def test_run_leaves_a_program_alone(bed):
+    result = bed.run(sys.executable, "-m", "ortkit", "run", "--", bed.python, "-c", PLAIN_SCRIPT)
+    assert (result.returncode, result.stdout) == (0, "providers: ['CUDAExecutionProvider', 'CPUExecutionProvider']\n")
+    assert result.stderr.split()[-3:] == ["model.onnx", "CUDAExecutionProvider", "CUDAExecutionProvider"]
 
 
 @pytest.mark.parametrize("arguments", ["device='cuda'", "providers=['CUDAExecutionProvider']", ""])

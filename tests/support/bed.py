@@ -132,6 +132,9 @@ class Bed:
         assert "Traceback" not in result.stderr, result.stderr
         return result
 
+    def guarded(self, *command, options=()):
+        return self.run(Path(sys.executable).with_name("ortkit"), "run", *options, "--", *command)
+
     def fix(self, *options, status=0):
         result = self.ortkit("fix", "--python", self.prefix, *options)
         assert result.returncode == status, result.stdout + result.stderr

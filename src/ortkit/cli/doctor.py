@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     arguments.add_python(source)
     source.add_argument("--from", metavar="FILE", dest="saved", help="judge the facts that --save recorded")
+    parser.add_argument("--ray", metavar="ADDRESS", help="diagnose every node of a Ray cluster: auto or HOST:PORT")
     parser.add_argument("--provider", metavar="NAME", help="cuda (the default), cuda:1, tensorrt, webgpu, ...")
     parser.add_argument("--no-probe", action="store_true", help="only read files: load nothing, call no driver")
     arguments.add_hardware(parser)
@@ -36,6 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     assumptions = Assumptions(options.assume_driver, options.assume_gpu)
+    if options.ray is not None:
+        from ortkit.cli import cluster
+
+        return cluster.run(options, assumptions)
     # Importing the rules takes about as long as the target takes to describe itself, so the two overlap.
     importing = threading.Thread(target=importlib.import_module, args=("ortkit.cli.render",))
     importing.start()

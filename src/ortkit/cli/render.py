@@ -46,10 +46,12 @@ def terminal(report: Report, facts: Facts, verbose: bool, colour: bool) -> str:
     return _styled(_lines(report, facts, verbose), colour)
 
 
-def explanation(findings: Sequence[Finding], colour: bool) -> str:
+def explanation(findings: Sequence[Finding], colour: bool, has_cause: bool = False) -> str:
     if not findings:
         return "This log shows no known fault of ONNX Runtime. `ortkit doctor` looks at the environment itself."
-    leads = ["Cause" if findings[0].severity == "error" else "Warning", *(_LEADS[f.severity] for f in findings[1:])]
+    leads = [_LEADS[finding.severity] for finding in findings]
+    if has_cause or findings[0].severity == "error":
+        leads[0] = "Cause"
     return _styled((line for pair in zip(leads, findings) for line in _in_full(*pair)), colour).lstrip("\n")
 
 

@@ -40,9 +40,13 @@ def introduce(python: str | None, timeout: float) -> Interpreter:
     return interpreter.describe(target.python, target.request(), timeout, target.variables)
 
 
-def _target(python: str | os.PathLike[str] | None, timeout: float) -> Target:
+def check_timeout(timeout: float) -> None:
     if not isinstance(timeout, (int, float)) or not 0 < timeout <= LONGEST_WAIT:
         raise InputError(f"the time limit must be more than 0 and at most {LONGEST_WAIT} seconds, not {timeout}")
+
+
+def _target(python: str | os.PathLike[str] | None, timeout: float) -> Target:
+    check_timeout(timeout)
     return Target(interpreter.choose(None if python is None else os.fspath(python)))
 
 

@@ -23,8 +23,12 @@ class Request(NamedTuple):
     """The first one is required."""
 
 
+def is_automatic(device: object) -> bool:
+    return device is None or str(device).strip().lower() == "auto"
+
+
 def resolve(device: object) -> Device:
-    if str(device).strip().lower() != "auto":
+    if device is None or not is_automatic(device):
         return devices.parse(device, installed_plugins(sys.path))
     from ortkit.runtime import automatic  # a device that is named needs no look at the machine
 

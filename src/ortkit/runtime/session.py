@@ -21,6 +21,7 @@ from ortkit.target.providers import NoRetry, ProviderUnavailable, insist, is_mod
 if TYPE_CHECKING:
     from ortkit.runtime.binding.binding import Binding
     from ortkit.runtime.binding.fresh import FreshCall
+    from ortkit.runtime.parcel import Parcel
 
 _Providers = Sequence[Union[str, tuple[str, Mapping[Any, Any]]]]
 _Options = Union[Sequence[Mapping[Any, Any]], Mapping[Any, Any]]
@@ -61,10 +62,18 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         device: str | None = None,
         **keywords: Any,
     ) -> None:
-        create = super().__init__
-        model = keywords.pop("path_or_bytes", model)
+        model, of_a_subclass = keywords.pop("path_or_bytes", model), set(vars(self))
         request.refuse_slips(sess_options, keywords)
         self._source, self._keywords = Source.of(model), keywords
+        self._open(model, sess_options, providers, provider_options, device)
+        is_automatic = not providers and not provider_options and request.is_automatic(device)
+        self._may_choose_again = is_automatic and self.device == "cpu"
+        self._attributes = {*vars(self), "_attributes", "_fresh_call"} - of_a_subclass
+
+    def _open(
+        self, model: Any, sess_options: Any, providers: object, provider_options: object, device: str | None
+    ) -> None:
+        create, keywords = super().__init__, self._keywords
         if not providers and device is None and getattr(sess_options, "has_providers", bool)():
             self._ort = libraries.import_onnxruntime()
             placement.record(self._ort, sess_options)
@@ -76,6 +85,30 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         options = self._ort.SessionOptions() if sess_options is None else sess_options
         placement.record(self._ort, options)
         self._start(wanted, options, lambda routed: create(model, options, routed, **keywords))
+
+    def __getstate__(self) -> tuple[Parcel, dict[str, Any]]:
+        """A pickle holds the model and the options. Unpickling makes the session again, as strictly."""
+        from ortkit.runtime.parcel import Parcel
+
+        providers = self._request.providers or list(self.get_provider_options().items())
+        parcel = Parcel.of(self._ort, self, self._source, [] if self._may_choose_again else providers, self._keywords)
+        return parcel, {name: value for name, value in vars(self).items() if name not in self._attributes}
+
+    def __setstate__(self, state: tuple[Parcel, dict[str, Any]]) -> None:
+        parcel, of_a_subclass = state
+        ort = libraries.import_onnxruntime(request.read(None, parcel.providers, None).device)
+
+        def make(dimensions: Mapping[str, int]) -> None:
+            model, options = parcel.model_and_options(ort)
+            for name, size in dimensions.items():
+                options.add_free_dimension_override_by_name(name, size)
+            self.__dict__.clear()
+            Session.__init__(self, model, options, parcel.providers, **parcel.keywords)
+
+        make({})
+        if dimensions := parcel.overridden_dimensions(self):
+            make(dimensions)
+        self.__dict__.update(of_a_subclass)
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """Fresh outputs by name, in the library and on the device of the model's first input. Thread-safe.
@@ -135,6 +168,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         except Exception:
             reset(route(self._ort, options, self._request.providers) if self._request.providers else None)
             raise
+        self._may_choose_again = not providers and not provider_options and self.device == "cpu"
 
     def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
         try:

@@ -16,6 +16,7 @@ def run() -> None:
     is_script = kind not in ("-c", "-m")
     if sys.path and os.path.realpath(sys.path[0]) == os.path.realpath(BOOT):  # not so with -I or -P
         sys.path[0] = os.path.dirname(os.path.realpath(kind)) if is_script else os.getcwd() if kind == "-m" else ""
+    sys.path[:] = [entry for entry in sys.path if entry != BOOT]  # with -S, PYTHONPATH has put it there
     if is_script:
         runpy.run_path(kind, run_name="__main__")
     elif kind == "-m":

@@ -1,0 +1,87 @@
+"""`ortkit doctor --ray`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+
+from ortkit.catalog import devices
+from ortkit.cli import render
+from ortkit.cluster.groups import CPU_ONLY, UNKNOWN, ClusterReport, Group, Member
+from ortkit.cluster.survey import survey
+from ortkit.collect.options import Assumptions, check_timeout
+from ortkit.errors import InputError
+from ortkit.records.text import printable
+
+_FOR_ONE_MACHINE = {"script": "SCRIPT", "saved": "--from", "save": "--save", "markdown": "--markdown"}
+_MOST_NAMED = 8
+_TITLES = {
+    "broken": "Broken",
+    UNKNOWN: "Did not answer",
+    "no-gpu": "No GPU",
+    "ready": "Ready, but not tried on the device",
+    "proven": "Proven",
+    CPU_ONLY: "Not counted, as meant for the CPU",
+}
+
+
+def run(options: argparse.Namespace, assumptions: Assumptions) -> int:
+    nodes = survey(options.ray.strip(), _for_each_node(options), options.timeout)
+    report = ClusterReport.of([node._replace(facts=node.facts and assumptions.apply(node.facts)) for node in nodes])
+    if options.json:
+        print(json.dumps(report.as_dict(), indent=2))
+    else:
+        print(printable(_headline(report, options.provider or "the GPU")))
+        for group in report.groups:
+            print("", *_lines(group, options.verbose), sep="\n")
+    return 0 if report.ok else 1
+
+
+def _for_each_node(options: argparse.Namespace) -> list[str]:
+    for attribute, name in _FOR_ONE_MACHINE.items():
+        if getattr(options, attribute):
+            raise InputError(f"{name} is for one machine, and can't be combined with --ray")
+    check_timeout(options.timeout)
+    if options.provider is not None:
+        devices.parse(options.provider)
+    given = {"--python": options.python, "--provider": options.provider, "--timeout": options.timeout}
+    return [f"{name}={value}" for name, value in given.items() if value is not None] + ["--no-probe"] * options.no_probe
+
+
+def _headline(report: ClusterReport, device: str) -> str:
+    counted = [member for member in report.members if member.verdict != CPU_ONLY]
+    if report.ok:
+        return f"No error found on {_nodes(len(counted))}."
+    silent = sum(member.verdict == UNKNOWN for member in counted)
+    faulty = sum(member.cause is not None for member in counted)
+    parts = [f"{faulty} cannot use {device}"] * bool(faulty) + [f"{silent} did not answer"] * bool(silent)
+    return f"Of {_nodes(len(counted))}, {' and '.join(parts)}."
+
+
+def _lines(group: Group, verbose: bool) -> Iterator[str]:
+    """Every node that needs attention is named. Those whose finding reads alike share one copy of it."""
+    members, colour = group.members, render.takes_colour(sys.stdout)
+    yield f"{_TITLES[group.verdict]}: {_nodes(len(members))}" + (f" [{group.code}]" if group.code else "")
+    named = members if verbose or group.code or group.verdict == UNKNOWN else members[:_MOST_NAMED]
+    alike: dict[str, list[str]] = {}
+    for member in named:
+        findings = member.report.findings if member.report and verbose else [member.cause] if member.cause else []
+        text = render.explanation(findings, colour, has_cause=member.cause is not None) if findings else ""
+        alike.setdefault(text, []).append(printable(_label(member)))
+    for text, nodes in alike.items():
+        yield from (f"  {node}" for node in nodes)
+        yield from (f"    {line}" for line in text.splitlines() if line)
+    if len(named) < len(members):
+        yield f"  and {len(members) - len(named)} more (--verbose names them)"
+
+
+def _label(member: Member) -> str:
+    if member.report is None:
+        return f"{member.node}: {member.node.silence}"
+    return f"{member.node} [{member.report.findings[0].code}]" if member.verdict == CPU_ONLY else str(member.node)
+
+
+def _nodes(count: int) -> str:
+    return f"{count} node{'s' * (count != 1)}"

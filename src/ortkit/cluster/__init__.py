@@ -1,0 +1,1 @@
+"""`ortkit doctor --ray`: facts come from every node of a Ray cluster, and are judged here."""

@@ -1,0 +1,52 @@
+"""`SessionOptions` as plain data, and back."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import mmap
+import re
+from typing import Any, NamedTuple
+
+_KEY = re.compile(rb"\0((?:session|optimization|ep|mlas)\.[\w.]+)(?=\0)")
+# In some builds these stand only in a provider's library, or are folded into instructions.
+_KEYS_ELSEWHERE = (
+    "session.load_model_format",
+    "session.use_ort_model_bytes_directly",
+    "ep.context_node_name_prefix",
+    "ep.share_ep_contexts",
+    "ep.stop_share_ep_contexts",
+)
+
+
+class Settings(NamedTuple):
+    values: dict[str, Any]
+    """The attributes that differ from their defaults, so that another release need not know the rest."""
+    entries: dict[str, str]
+
+    @classmethod
+    def of(cls, ort: Any, options: Any) -> Settings:
+        defaults, entries = ort.SessionOptions(), {}
+        names = [name for name, member in vars(ort.SessionOptions).items() if isinstance(member, property)]
+        changed = {name: getattr(options, name) for name in names if getattr(options, name) != getattr(defaults, name)}
+        for key in _known_keys(ort):
+            with contextlib.suppress(RuntimeError):
+                entries[key] = options.get_session_config_entry(key)
+        plain = {name: int(value) if hasattr(value, "name") else value for name, value in changed.items()}
+        return cls(plain, entries)
+
+    def as_options(self, ort: Any) -> Any:
+        options = ort.SessionOptions()
+        for name, value in self.values.items():
+            setattr(options, name, type(getattr(options, name))(value))
+        for key, value in self.entries.items():
+            options.add_session_config_entry(key, value)
+        return options
+
+
+@functools.cache
+def _known_keys(ort: Any) -> tuple[str, ...]:
+    """Entries can be read, but not listed. Those that have any effect are named in the native module."""
+    path = ort.capi.onnxruntime_pybind11_state.__file__
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as binary:
+        return tuple(dict.fromkeys([*(key.decode() for key in _KEY.findall(binary)), *_KEYS_ELSEWHERE]))
