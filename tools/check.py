@@ -1,4 +1,4 @@
-"""Sets up `.venv`, then runs ruff, mypy, the import contracts and the tests. It needs only Python 3.9 or later.
+"""Sets up `.venv`, then runs ruff, mypy, the import contracts, griffe and the tests. It needs Python 3.9 or later.
 
     python tools/check.py            everything
     python tools/check.py --quick    leaves out the tests that build real environments
@@ -45,6 +45,7 @@ def main() -> int:
         ("mypy", "--platform", "linux"),
         ("mypy", "--platform", "win32"),
         ("lint-imports",),
+        ("python", "tools/public_api.py"),
         ("pytest", "--numprocesses", workers, "--dist", "loadfile", *subset, *arguments),
     ]
     return 0 if set_up() and all(succeeds(*check) for check in checks) else 1

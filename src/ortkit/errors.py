@@ -20,6 +20,9 @@ class InputError(OrtkitError, ValueError):
 class DeviceError(OrtkitError, RuntimeError):
     """The device that was asked for can't be had. `findings` says why, root cause first."""
 
+    device: str
+    findings: tuple[Finding, ...]
+
     def __init__(self, device: str, findings: Sequence[Finding]) -> None:
         self.device, self.findings = device, tuple(findings)
         super().__init__(device, self.findings)  # what pickle calls the class with
@@ -30,6 +33,10 @@ class DeviceError(OrtkitError, RuntimeError):
 
 class BindingError(OrtkitError, ValueError):
     """A tensor can't be bound, or a binding can't be made. `tensor` is the name of the one at fault, if one is."""
+
+    expected: str
+    received: str
+    tensor: str | None
 
     def __init__(self, subject: str, expected: str, received: str, tensor: str | None = None) -> None:
         self._subject, self.expected, self.received, self.tensor = subject, expected, received, tensor

@@ -9,13 +9,10 @@ import pytest
 
 from support import conda
 from support.bed import ROOT, SOUND_12, SOUND_13, run
+from support.docs import blocks
 
-# test_binding.py runs what is on the binding's page, in an environment that has PyTorch.
-PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.name != "binding.md")]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+RUN_BY_THEIR_OWN_TESTS = ("binding", "quantize", "ray", "run")  # in environments that have what they need
+PAGES = [ROOT / "README.md", *sorted(p for p in (ROOT / "docs").glob("*.md") if p.stem not in RUN_BY_THEIR_OWN_TESTS)]
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper
 from support import conda
 from support.bed import ROOT, WEBGPU, Bed
 from support.cluster import ADDRESS, Cluster
+from support.docs import blocks
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def test_the_namespace_has_only_loopback(head):
 
 
 def test_nodes_are_grouped_by_finding(beds, head):
-    result = head("ortkit", "doctor", "--ray", ADDRESS, "--provider", "webgpu", "--json")
+    result = head(*blocks(ROOT / "docs/ray.md", "sh")[0].split(), "--json")
     assert (result.returncode, result.stderr) == (1, "")
     report = json.loads(result.stdout)
     groups = [(group["verdict"], group["code"], len(group["nodes"])) for group in report["groups"]]

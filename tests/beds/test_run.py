@@ -7,7 +7,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from support import conda
-from support.bed import CUDA_11, PLAIN_SCRIPT, SOUND_12, WEBGPU, Bed, cut_short, snapshot
+from support.bed import CUDA_11, PLAIN_SCRIPT, ROOT, SOUND_12, WEBGPU, Bed, cut_short, run, snapshot
+from support.docs import blocks
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 SWALLOWING = f"try:\n{textwrap.indent(PLAIN_SCRIPT, '    ')}\nexcept BaseException:\n    print('went on')"
@@ -86,7 +87,7 @@ def test_fastembed_is_left_alone_on_a_sound_device(make_bed):
     assert (one_of_two.returncode, summary(one_of_two)[0][-1]) == (0, "WebGpuExecutionProvider")
     misspelt = python(bed, PLAIN_SCRIPT.replace(CUDA, "WebGPUExecutionProvider"))
     assert misspelt.returncode == 1
-    assert "WebGPUExecutionProvider is not among this build's providers" in misspelt.stderr
+    assert "Unknown Provider Type: WebGPUExecutionProvider" in misspelt.stderr
     (bed.folder / "model.onnx").write_bytes(b"\xff not a model")
     bad_model = python(bed, SWALLOWING.replace(CUDA, "WebGpuExecutionProvider"))
     assert (bad_model.returncode, "ortkit" in bad_model.stderr) == (0, False)
@@ -110,6 +111,16 @@ def test_libraries_that_are_off_the_path_are_loaded(make_bed, version, wheels):
     cut_short(bed.file("nvidia/cublas/lib/libcublasLt.so.*"))
     damaged = python(bed, PLAIN_SCRIPT)
     assert (damaged.returncode, summary(damaged)[0][2]) == (1, "refused")
+
+
+def test_the_manual_s_commands_and_sample(bare):
+    (bare.folder / "app.py").write_text(PLAIN_SCRIPT)
+    page, variables = ROOT / "docs/run.md", {**bare.variables, "PATH": f"{bare.prefix}/bin:{bare.variables['PATH']}"}
+    strict, lenient = (
+        run(*line.split(), variables=variables, folder=bare.folder) for line in blocks(page, "sh")[0].splitlines()
+    )
+    assert (strict.returncode, lenient.returncode) == (1, 0)
+    assert strict.stderr.endswith(blocks(page, "text")[0])
 
 
 def test_a_swallowed_error_in_a_silenced_child(bare):

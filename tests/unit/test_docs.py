@@ -18,7 +18,9 @@ def test_the_page_of_findings_is_that_of_the_table_and_the_table_that_of_the_rul
     assert all(CODES[signature.code].advice for signature in SIGNATURES if signature.kind != "hint")
 
 
-@pytest.mark.parametrize(("page", "commands"), [("doctor", ["doctor"]), ("repair", ["plan", "fix", "bundle"])])
+@pytest.mark.parametrize(
+    ("page", "commands"), [("doctor", ["doctor"]), ("repair", ["plan", "fix", "bundle"]), ("run", ["run"])]
+)
 def test_every_option_is_documented(capsys, page, commands):
     for command in commands:
         with pytest.raises(SystemExit):
