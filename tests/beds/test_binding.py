@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from support import conda
+from support import conda, docs
 from support.bed import ROOT, WEBGPU, Bed
 from support.binding import EXAMPLES, TOOLS, passed_on, run_inside
 
@@ -45,7 +45,7 @@ def test_an_example_prints_what_it_says(bed, example, device):
 
 
 def test_the_manual_s_code_runs(bed):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/binding.md").read_text(), re.DOTALL)
+    blocks = docs.blocks(ROOT / "docs/binding.md", "python")
     expected = re.findall(r"print\(.*  # (.*)", "".join(blocks))
     assert len(expected) >= 5
     assert run_inside(bed, "-c", "\n".join(blocks).replace('"cuda"', '"webgpu"')).splitlines() == expected

@@ -6,6 +6,7 @@ The guard starts it with the variables and the folder of the process that it ask
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,8 @@ _Answer = dict[str, Any]
 def main() -> None:
     request = json.loads(sys.stdin.buffer.read())
     answer = _QUESTIONS[request.pop("question")]
-    print(json.dumps(answer(from_description(request.pop("interpreter")), **request)))
+    print(json.dumps(answer(from_description(request.pop("interpreter")), **request)), flush=True)
+    os._exit(0)  # the program is waiting
 
 
 def _linked_by_the_import(interpreter: Interpreter) -> _Answer:
