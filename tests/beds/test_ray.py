@@ -118,6 +118,12 @@ def test_a_wrong_address_is_named_at_once(head, address, words):
     assert words in result.stderr
 
 
+def test_a_node_that_answers_with_an_error(head):
+    result = head("ortkit", "doctor", "--ray", "auto", "--python", "/absent", RAY_ADDRESS=ADDRESS)
+    assert (result.returncode, result.stdout.splitlines()[0]) == (1, "Of 2 nodes, 2 could not be examined.")
+    assert result.stdout.count("the interpreter '/absent' does not exist") == 2
+
+
 def test_a_missing_token_is_named(head, tmp_path):
     result = head("ortkit", "doctor", "--ray", ADDRESS, RAY_AUTH_TOKEN="", HOME=str(tmp_path))
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
@@ -128,5 +134,6 @@ def test_a_node_that_does_not_answer_is_listed_as_that(cluster, head):
     os.killpg(cluster.nodes[1].pid, signal.SIGSTOP)
     result = head("ortkit", "doctor", "--ray", ADDRESS, "--provider", "webgpu", "--no-probe", "--timeout", "5")
     assert result.returncode == 1
-    assert result.stdout.startswith("Of 2 nodes, 1 did not answer.\n\nDid not answer: 1 node\n"), result
+    assert result.stdout.startswith("Of 2 nodes, 1 did not answer.\n\nUnknown: 1 node\n"), result
+    assert "no answer within 20 seconds" in result.stdout or "Ray has lost it" in result.stdout
     assert "Ready, but not tried on the device: 1 node" in result.stdout

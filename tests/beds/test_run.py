@@ -131,6 +131,16 @@ def test_a_swallowed_error_in_a_silenced_child(bare):
     assert python(bare, SWALLOWING + "\nraise SystemExit(5)").returncode == 5
 
 
+def test_a_refusal_counts_whatever_the_program_does(bare, tmp_path):
+    clearing = f"import shutil; shutil.rmtree({str(tmp_path)!r})\n{SWALLOWING}"
+    assert bare.run("env", f"TMPDIR={tmp_path}", "ortkit", "run", bare.python, "-c", clearing).returncode == 1
+    mocking = f"from unittest import mock; mock.patch('subprocess.run').start()\n{SWALLOWING}"
+    assert summary(python(bare, mocking)) == [["model.onnx", CUDA, "refused", "[provider-load-failed]"]]
+    with_ortkit = "try: __import__('ortkit').Session('model.onnx', device='cuda')\nexcept Exception: pass"
+    result = bare.guarded("env", f"PYTHONPATH={ROOT / 'src'}", bare.python, "-c", with_ortkit)
+    assert (result.returncode, summary(result)) == (1, [["model.onnx", "cuda", "refused", "[cuda-lib-missing]"]])
+
+
 def test_allow_cpu_makes_it_a_warning(bare):
     result = python(bare, PLAIN_SCRIPT * 2, "--allow-cpu")
     assert (result.returncode, result.stdout) == (0, f"providers: ['{CPU}']\n" * 2)

@@ -16,10 +16,12 @@ from ortkit.target.guard import BOOT, commands
 from support.bed import clean_variables, run
 
 RUN = (sys.executable, "-m", "ortkit", "run", "--")
+AS_A_JOB = {"start_new_session": False, "preexec_fn": os.setpgrp}  # a group with no parent in its session never stops
 DESCRIBE = """
 import json, sys
 flags = [sys.flags.isolated, sys.flags.ignore_environment, sys.flags.no_site, sys.flags.optimize, sys.warnoptions]
-print(json.dumps([__name__, sys.argv, sys.path, flags, "sitecustomize" in sys.modules]))
+about = [*map(globals().get, ["__file__", "__package__"]), vars(sys.modules["__main__"]) is globals()]
+print(json.dumps([__name__, sys.argv, sys.path, flags, "sitecustomize" in sys.modules, about]))
 print(any("_ortkit_run" in finder.__module__ for finder in sys.meta_path))
 """
 COUNT_SIGNALS = """
@@ -35,7 +37,7 @@ sys.exit(10 + len(seen))
 
 
 def start(*command, **options):
-    process = subprocess.Popen([*RUN, *command], stdout=subprocess.PIPE, start_new_session=True, **options)
+    process = subprocess.Popen([*RUN, *command], stdout=subprocess.PIPE, **{"start_new_session": True, **options})
     assert process.stdout.readline() == b"ready\n"
     return process
 
@@ -49,12 +51,24 @@ def test_streams_descriptors_and_the_exit_status():
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGXCPU])
 def test_a_signal_arrives_once(send, number):
     with start(sys.executable, "-c", COUNT_SIGNALS, str(int(number))) as process:
         time.sleep(0.1)
         send(process.pid, number)
         assert process.wait(30) == 11
+
+
+def test_a_storm_of_signals_and_job_control():
+    with start("bash", "-c", "echo ready; read; exit 7", stdin=subprocess.PIPE, **AS_A_JOB) as process:
+        for _ in range(200):
+            os.killpg(process.pid, signal.SIGWINCH)
+            time.sleep(0.001)
+        process.send_signal(signal.SIGTSTP)
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+        process.send_signal(signal.SIGCONT)
+        process.communicate(b"\n", timeout=30)
+        assert process.returncode == 7
 
 
 def test_ctrl_c_on_a_terminal_arrives_once():
@@ -87,12 +101,14 @@ def test_a_crash_stays_one_and_an_ignored_signal_stays_ignored():
         ("-I", "show.py", "--", "x"),
         ("-OEWignore", "show.py"),
         ("-W", "ignore", "-Em", "show", "-c"),
+        ("-I", "."),
         ("-Sc" + DESCRIBE, "x"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_python_is_guarded_and_otherwise_as_it_would_be(tmp_path, arguments):
-    (tmp_path / "show.py").write_text(DESCRIBE)
+    for name in ("show.py", "__main__.py"):
+        (tmp_path / name).write_text(DESCRIBE)
     plain, ours = (run(*lead, sys.executable, *arguments, folder=tmp_path, check=True) for lead in ((), RUN))
     assert (ours.stdout, ours.stderr) == (plain.stdout.replace("\nFalse", "\nTrue"), "")
 
@@ -114,14 +130,15 @@ import multiprocessing, subprocess, sys
 if __name__ == "__main__":
     subprocess.run([sys.executable, "tool"], env={{"PYTHONPATH": "elsewhere"}})
     subprocess.run("./tool")
+    subprocess.run(["env", "PYTHONPATH=.", sys.executable, "tool"])
     worker = multiprocessing.get_context("spawn").Process(target=exec, args=({DESCRIBE!r}, {{"__name__": ""}}))
     worker.start()
     worker.join()
     subprocess.run(["env"], env={{}})
 """)
     result = run(*RUN, sys.executable, "-I", "parent.py", folder=tmp_path, check=True)
-    assert result.stdout.splitlines()[1::2] == ["True"] * 3
-    assert len(result.stdout.splitlines()) == 6
+    assert result.stdout.splitlines()[1::2] == ["True"] * 4
+    assert len(result.stdout.splitlines()) == 8
     assert str(tmp_path / "elsewhere") in json.loads(result.stdout.splitlines()[0])[2]
 
 
@@ -136,7 +153,10 @@ def test_a_command_that_can_t_be_run(tmp_path, command, words):
     assert words in result.stderr
 
 
-@given(st.lists(st.text("-IEWXcmu", max_size=4), max_size=5))
-def test_any_options_are_read_and_the_program_s_arguments_kept(words):
-    rewritten = commands.through_boot(["python", *words, "-c", "code", "argument"])
-    assert rewritten is None or (rewritten[-2:] == ["code", "argument"] and f"{BOOT}/sitecustomize.py" in rewritten)
+@given(st.lists(st.sampled_from(["-u", "-I", "-sE", "-WI", "-W I", "-X E", "-OS", "-uXI", "-BW error"]), max_size=5))
+def test_python_s_options_are_told_from_their_values(options):
+    rewritten = commands.through_boot(["python", *" ".join(options).split(), "-c", "code", "-I"])
+    if {"-I", "-sE", "-OS"}.isdisjoint(options):
+        assert rewritten is None
+    else:
+        assert rewritten[-4:] == [f"{BOOT}/sitecustomize.py", "-c", "code", "-I"]

@@ -13,13 +13,13 @@ from ortkit.cluster.groups import CPU_ONLY, UNKNOWN, ClusterReport, Group, Membe
 from ortkit.cluster.survey import survey
 from ortkit.collect.options import Assumptions, check_timeout
 from ortkit.errors import InputError
-from ortkit.records.text import printable
+from ortkit.records.text import listing, printable
 
 _FOR_ONE_MACHINE = {"script": "SCRIPT", "saved": "--from", "save": "--save", "markdown": "--markdown"}
 _MOST_NAMED = 8
 _TITLES = {
     "broken": "Broken",
-    UNKNOWN: "Did not answer",
+    UNKNOWN: "Unknown",
     "no-gpu": "No GPU",
     "ready": "Ready, but not tried on the device",
     "proven": "Proven",
@@ -54,10 +54,12 @@ def _headline(report: ClusterReport, device: str) -> str:
     counted = [member for member in report.members if member.verdict != CPU_ONLY]
     if report.ok:
         return f"No error found on {_nodes(len(counted))}."
-    silent = sum(member.verdict == UNKNOWN for member in counted)
-    faulty = sum(member.cause is not None for member in counted)
-    parts = [f"{faulty} cannot use {device}"] * bool(faulty) + [f"{silent} did not answer"] * bool(silent)
-    return f"Of {_nodes(len(counted))}, {' and '.join(parts)}."
+    counts = {
+        f"cannot use {device}": sum(member.cause is not None for member in counted),
+        "could not be examined": sum(member.node.has_failed for member in counted),
+        "did not answer": sum(member.verdict == UNKNOWN and not member.node.has_failed for member in counted),
+    }
+    return f"Of {_nodes(len(counted))}, {listing(f'{count} {words}' for words, count in counts.items() if count)}."
 
 
 def _lines(group: Group, verbose: bool) -> Iterator[str]:

@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
         status = supervise(command, options.allow_cpu, ledger, _say)
     if ledger.sessions:
         _say("\n".join(_summary(ledger.sessions)))
-    if status == 0 and ledger.has_refusals:
+    if status == 0 and ledger.has_refusals and not options.allow_cpu:
         _say("the program ended well without a GPU that it asked for, so the exit status is 1 (see --allow-cpu)")
         return _REFUSED
     return program.end_like(status)

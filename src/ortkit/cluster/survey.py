@@ -37,6 +37,7 @@ class Node(NamedTuple):
     facts: Facts | None = None
     silence: str = ""
     """Why there are no facts."""
+    has_failed: bool = False
 
     def __str__(self) -> str:
         return f"{self.hostname} ({self.address}, node {self.id[:8]})"
@@ -69,7 +70,7 @@ def _with_answer(node: Node, folder: str, said: dict[str, Any], seconds: float) 
         # A node without ortkit can't run `python -m ortkit` either, and the plain command reads better.
         return node._replace(facts=facts._replace(host=facts.host._replace(ortkit=("ortkit",))))
     if node.id in said:
-        return node._replace(silence=f"failed: {_last_line(said[node.id])}")
+        return node._replace(silence=_last_line(said[node.id]).removeprefix("ortkit: "), has_failed=True)
     return node._replace(silence=f"no answer within {seconds:g} seconds" if node.is_alive else "Ray has lost it")
 
 

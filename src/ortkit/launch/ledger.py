@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -30,8 +31,12 @@ class Ledger:
         self._since: dict[str, float] = {}
         """When each notice that has not been taken came in."""
         self._unread = b""
-        self.path = _new_file()
-        self._file = open(self.path, "rb")  # noqa: SIM115 - held, as the program may clear the temporary folder
+        self._path = _new_file()
+        self._file = open(self._path, "rb")  # noqa: SIM115
+        self.paths = [self._path]
+        """The ways to it. The second is left if the program clears the temporary folder."""
+        if sys.platform == "linux":
+            self.paths.append(f"/proc/{os.getpid()}/fd/{self._file.fileno()}")
 
     @property
     def has_refusals(self) -> bool:
@@ -45,7 +50,8 @@ class Ledger:
 
     def note_stray(self, command: str) -> None:
         reason = "it ignores or has lost PYTHONPATH (as with python -I, -E or -S), or is not Python 3.8 or later"
-        self._enter({"unguarded": f"{command!r}: {reason}"})
+        cure = "A script that sets that variable should keep it, as in PYTHONPATH=$PYTHONPATH:src"
+        self._enter({"unguarded": f"{command!r}: {reason}. {cure}"})
 
     def take_notices(self, older_than: float) -> list[str]:
         """Each finding and warning once, however many sessions and processes have met it."""
@@ -56,7 +62,7 @@ class Ledger:
     def close(self) -> None:
         self._file.close()
         with contextlib.suppress(OSError):
-            os.remove(self.path)
+            os.remove(self._path)
 
     def _enter(self, event: dict[str, Any]) -> None:
         finding = event.get("finding")
@@ -64,7 +70,7 @@ class Ledger:
             lead = "error:" if event.get("obtained", "") is None else "warning:"
             self._note(finding["message"], f"{lead} {event.get('context', '')}{finding['text']}")
         if "unguarded" in event:
-            self._note(event["unguarded"], f"warning: sessions are not checked in {event['unguarded']}.")
+            self._note(event["unguarded"], f"warning: sessions are not checked in {event['unguarded']}")
         if "model" in event:
             code = finding["code"] if finding else None
             self.sessions[SessionEntry(event["model"], tuple(event["asked"]), event["obtained"], code)] += 1

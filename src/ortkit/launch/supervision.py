@@ -24,8 +24,9 @@ _LONGEST_COMMAND = 160
 
 def supervise(command: Sequence[str], allow_cpu: bool, ledger: Ledger, say: Callable[[str], None]) -> int:
     """Returns the program's status, negative for a signal. A user's program has no time limit."""
-    settings = json.dumps({"ledger": ledger.path, "allow_cpu": allow_cpu, "adviser": _adviser()})
-    variables = commands.with_guard({**os.environ, VARIABLE: settings}, settings)
+    settings = json.dumps({"ledger": ledger.paths, "allow_cpu": allow_cpu, "adviser": _adviser()})
+    command, variables = commands.without_env(command, {**os.environ, VARIABLE: settings})
+    variables = commands.with_guard(variables, settings)
     try:
         located = [_on_path(command[0]), *command[1:]]
         python = commands.as_python(located, variables)
@@ -35,7 +36,7 @@ def supervise(command: Sequence[str], allow_cpu: bool, ledger: Ledger, say: Call
     ended = threading.Event()
     follower = threading.Thread(target=_follow, args=(Strays(process.pid), ledger, say, ended), daemon=True)
     follower.start()
-    status = process.wait()
+    status = program.wait_for(process)
     ended.set()
     follower.join()
     return status

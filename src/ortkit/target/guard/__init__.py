@@ -10,6 +10,7 @@ SETTINGS = os.environ.get(VARIABLE, "")
 
 _HOOKS = {
     "onnxruntime": ("package", "import_guarded"),
+    "ortkit.runtime.session": ("library", "import_session"),
     "subprocess": ("children", "import_subprocess"),
     "multiprocessing.util": ("children", "import_multiprocessing"),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Mapping, NamedTuple
+from typing import Any, Collection, Iterable, Mapping, NamedTuple
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _USE_NO_GPU = ("cpu", "azure", "dnnl", "xnnpack", "acl", "armnn")
@@ -15,7 +15,7 @@ class Asked(NamedTuple):
 
     @classmethod
     def of(cls, providers: object, provider_options: object) -> Asked:
-        entries = [providers] if isinstance(providers, str) else providers if isinstance(providers, Collection) else []
+        entries = [providers] if isinstance(providers, str) else providers if isinstance(providers, Iterable) else []
         shared = provider_options if isinstance(provider_options, (list, tuple)) else ()
         names, gpus = [], {}
         for place, entry in enumerate(entries):

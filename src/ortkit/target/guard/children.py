@@ -41,10 +41,12 @@ def _guarded(command: Any, variables: Any, folder: Any) -> tuple[Any, Any]:
         words = list(map(os.fsdecode, command if isinstance(command, (list, tuple)) else [command]))
         given = os.environ if variables is None else variables
         given, where = {os.fsdecode(name): os.fsdecode(given[name]) for name in given}, os.fsdecode(folder or "")
-        python = commands.as_python(words, given, where) if given.get(VARIABLE) != "" else None
+        program, assigned = commands.without_env(words, given)
+        python = commands.as_python(program, assigned, where) if given.get(VARIABLE) != "" else None
     except (TypeError, ValueError, IndexError):
         python = None
     if python is None:
         return command, variables
-    guarded = commands.with_guard(given, SETTINGS)
-    return commands.through_boot(python, where) or command, variables if guarded == given else guarded
+    guarded = commands.with_guard(assigned, SETTINGS)
+    command = commands.through_boot(python, where) or (command if program is words else program)
+    return command, variables if guarded == given else guarded

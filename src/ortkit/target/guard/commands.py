@@ -26,6 +26,14 @@ def without_guard(variables: Mapping[str, str]) -> dict[str, str]:
     return {**others, "PYTHONPATH": path} if path else others
 
 
+def without_env(command: Sequence[str], variables: Mapping[str, str]) -> tuple[Sequence[str], dict[str, str]]:
+    """Does the work of a leading `env NAME=VALUE...`, which could replace PYTHONPATH."""
+    end = next((at for at, word in enumerate(command) if at and "=" not in word[1:]), 0)
+    if os.path.basename(command[0]) != "env" or not end or any(word.startswith("-") for word in command[1 : end + 1]):
+        return command, dict(variables)
+    return command[end:], {**variables, **dict(word.split("=", 1) for word in command[1:end])}
+
+
 def as_python(command: Sequence[str], variables: Mapping[str, str], folder: str = "") -> list[str] | None:
     """The command with its interpreter spelled out, if it is Python or a script whose first line names Python."""
     program = _find(command[0], variables, folder)

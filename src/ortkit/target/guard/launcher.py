@@ -16,16 +16,24 @@ ALLOWS_CPU: bool = _settings["allow_cpu"]
 
 def tell(**event: Any) -> None:
     """A process that has outlived `ortkit run`, or lost the right to its file, prints the finding itself."""
-    try:
-        ledger = os.open(_settings["ledger"], os.O_WRONLY | os.O_APPEND)
-        try:
-            os.write(ledger, f"\n{json.dumps(event)}\n".encode())
-        finally:
-            os.close(ledger)
-    except OSError:
-        if event.get("finding"):
-            with contextlib.suppress(OSError):
-                os.write(2, f"ortkit: {event['finding']['text']}\n".encode(errors="backslashreplace"))
+    name, *links = _settings["ledger"]
+    for path in (name, *links):
+        with contextlib.suppress(OSError):
+            if path != name and os.path.basename(name) not in os.readlink(path):
+                continue  # that process number has been given out again
+            ledger = os.open(path, os.O_WRONLY | os.O_APPEND)
+            try:
+                os.write(ledger, f"\n{json.dumps(event)}\n".encode())
+                return
+            finally:
+                os.close(ledger)
+    if event.get("finding"):
+        with contextlib.suppress(OSError):
+            os.write(2, f"ortkit: {event['finding']['text']}\n".encode(errors="backslashreplace"))
+
+
+def name_of(model: Any) -> str:
+    return os.fspath(model) if isinstance(model, (str, os.PathLike)) else f"({len(model or b''):,} bytes in memory)"
 
 
 def ask(question: str, **details: Any) -> dict[str, Any]:
@@ -47,6 +55,6 @@ def ask(question: str, **details: Any) -> dict[str, Any]:
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             ).stdout
         )
-    except (OSError, ValueError, subprocess.SubprocessError):
+    except Exception:  # the program may have done anything to `subprocess`, as tests do
         return {}
     return answer

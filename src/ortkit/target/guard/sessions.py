@@ -45,9 +45,9 @@ class _Attempt:
         self._asked: Asked = session._ortkit_asked
 
     def make(self, create: Callable[[Any, Any], None]) -> None:
-        if not self._asked.gpus:
+        if not self._asked.gpus or self._is_ortkit_s:
             create(*self._arguments)
-            return self._tell()
+            return self._tell() if not self._asked.gpus or self._has_a_gpu else None
         finding, is_made = self._prepare(), False
         if finding is None:
             try:
@@ -59,7 +59,7 @@ class _Attempt:
                 if finding is None:
                     raise
             else:
-                if any(name in self._asked.gpus or is_gpu(name, {}) for name in self._session.get_providers()):
+                if self._has_a_gpu:
                     return self._tell()
                 finding, is_made = self._explain(self._retried_error or self._absence(), is_device_fault=True), True
         goes_on = launcher.ALLOWS_CPU and (is_made or self._is_retry or self._session._enable_fallback)
@@ -71,6 +71,14 @@ class _Attempt:
             assert finding is not None
             raise RuntimeError(f"ortkit refuses the CPU: {finding['message']} [{finding['code']}]") from None
         return None
+
+    @property
+    def _is_ortkit_s(self) -> bool:
+        return any(base.__module__ == "ortkit.runtime.session" for base in type(self._session).__mro__)
+
+    @property
+    def _has_a_gpu(self) -> bool:
+        return any(name in self._asked.gpus or is_gpu(name, {}) for name in self._session.get_providers())
 
     @property
     def _device(self) -> str:
@@ -105,10 +113,12 @@ class _Attempt:
         return _explanation(self._device, f"{type(error).__name__}: {error}", is_device_fault)
 
     def _tell(self, finding: _Finding | None = None, refused: bool = False) -> None:
-        session, names = self._session, self._asked.names
+        session, names = self._session, [name for name in self._asked.names if "Azure" not in name]
+        if not names and getattr(getattr(session, "_sess_options_initial", None), "has_providers", bool)():
+            names = ["the devices in its options"]
         launcher.tell(
-            model=str(session._model_path or f"({len(session._model_bytes or b''):,} bytes in memory)"),
-            asked=list(self._asked.gpus) or [CPU] * bool(names),
+            model=launcher.name_of(session._model_path or session._model_bytes),
+            asked=list(self._asked.gpus) or names,
             obtained=None if refused else next(name for name in session.get_providers() if "Azure" not in name),
             finding=finding,
         )

@@ -1,0 +1,27 @@
+"""A program's own `ortkit.Session` is strict already. What it refuses is only reported."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, Callable
+
+from . import launcher
+
+
+def import_session(module: Any, execute: Callable[[], None]) -> None:
+    execute()
+    refusal, make = sys.modules["ortkit.errors"].DeviceError, module.Session.__init__
+
+    @functools.wraps(make)
+    def make_and_tell(session: Any, *arguments: Any, **keywords: Any) -> None:
+        try:
+            make(session, *arguments, **keywords)
+        except refusal as error:
+            model = next(iter(arguments), keywords.get("model", keywords.get("path_or_bytes")))
+            cause = error.findings[0]
+            finding = {"code": cause.code, "message": cause.message, "text": str(cause)}
+            launcher.tell(model=launcher.name_of(model), asked=[error.device], obtained=None, finding=finding)
+            raise
+
+    module.Session.__init__ = make_and_tell
