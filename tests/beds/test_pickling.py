@@ -49,7 +49,13 @@ def test_the_model_and_the_options_travel(make_bed, wheels):
     save_model(bed, save_as_external_data=True)
     bed.evaluate(MAKE)
     assert bed.evaluate(LAND) == LANDED
+    data = next(path for path in (bed.folder / "models").iterdir() if path.suffix != ".onnx")
+    data.write_bytes(bytes(data.stat().st_size))
+    assert "is missing here or is another file" in bed.script(LAND).stderr
     save_model(bed)
+    replacing = "value = onnxruntime.OrtValue.ortvalue_from_numpy(__import__('numpy').ones(512, 'float32'))\n"
+    replacing += "options.add_initializer('w', value)\nsession = "
+    assert "hold the initializer 'w'" in bed.script(MAKE.replace("session = ", replacing)).stderr
     bed.evaluate(MAKE)
     save_model(bed, weight=5)
     assert bed.evaluate(LAND) == LANDED
@@ -60,16 +66,20 @@ def test_the_model_and_the_options_travel(make_bed, wheels):
 def test_a_gpu_is_required_again_and_auto_on_the_cpu_chooses_again(make_bed):
     bed = make_bed("packaging", *WEBGPU)
     bed.variables.update(conda.software_vulkan())
-    settings = bed.evaluate("""
-        import pickle, ortkit
-        session = ortkit.Session("model.onnx", device="webgpu", provider_options={"preferredLayout": "NCHW"})
-        open("gpu.pickle", "wb").write(pickle.dumps(session))
-        landed = pickle.loads(pickle.dumps(session))
-        automatic, pinned = (pickle.dumps(ortkit.Session("model.onnx", device=name)) for name in ("auto", "cpu"))
+    landed = bed.evaluate("""
+        import pickle, onnxruntime, ortkit
+        asked = ortkit.Session("model.onnx", device="webgpu", provider_options={"enableGraphCapture": "1"})
+        open("gpu.pickle", "wb").write(pickle.dumps(asked))
+        options = onnxruntime.SessionOptions()
+        devices = [device for device in onnxruntime.get_ep_devices() if "WebGpu" in device.ep_name]
+        options.add_provider_for_devices(devices[:1], {"enableGraphCapture": "1"})
+        sessions = [asked, ortkit.Session("model.onnx", options), ortkit.Session("model.onnx")]
+        pickles = [*map(pickle.dumps, [*sessions, ortkit.Session("model.onnx", device="cpu")])]
         ortkit.runtime.automatic.choose = lambda: ortkit.catalog.devices.DEVICES["webgpu"]  # as on a node with a GPU
-        result = landed._request == session._request, pickle.loads(automatic).device, pickle.loads(pinned).device
+        result = [(*it.placement, it._sess.is_webgpu_graph_capture_enabled()) for it in map(pickle.loads, pickles)]
     """)
-    assert settings == [True, "webgpu", "cpu"]
+    gpu = "WebGpuExecutionProvider"
+    assert landed == [[gpu, True], [gpu, True], [gpu, False], ["CPUExecutionProvider", False]]
     error = bed.uninstall("onnxruntime-ep-webgpu").evaluate("""
         import pickle, ortkit
         try:

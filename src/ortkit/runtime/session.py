@@ -90,7 +90,8 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         """A pickle holds the model and the options. Unpickling makes the session again, as strictly."""
         from ortkit.runtime.parcel import Parcel
 
-        providers = self._request.providers or list(self.get_provider_options().items())
+        reported = self.get_provider_options()
+        providers = self._request.providers or [(name, reported.get(name, {})) for name in self.get_providers()]
         parcel = Parcel.of(self._ort, self, self._source, [] if self._may_choose_again else providers, self._keywords)
         return parcel, {name: value for name, value in vars(self).items() if name not in self._attributes}
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import mmap
+import os
 import re
 from typing import Any, NamedTuple
+
+from ortkit.target.providers import plugin_devices
 
 _KEY = re.compile(rb"\0((?:session|optimization|ep|mlas)\.[\w.]+)(?=\0)")
 # In some builds these stand only in a provider's library, or are folded into instructions.
@@ -29,7 +32,9 @@ class Settings(NamedTuple):
         defaults, entries = ort.SessionOptions(), {}
         names = [name for name, member in vars(ort.SessionOptions).items() if isinstance(member, property)]
         changed = {name: getattr(options, name) for name in names if getattr(options, name) != getattr(defaults, name)}
-        for key in _known_keys(ort):
+        plugins = (device.ep_metadata["library_path"] for device in plugin_devices(ort))
+        binaries = {ort.capi.onnxruntime_pybind11_state.__file__, *plugins}
+        for key in sorted({*_KEYS_ELSEWHERE, *(key for binary in binaries for key in _keys_in(binary))}):
             with contextlib.suppress(RuntimeError):
                 entries[key] = options.get_session_config_entry(key)
         plain = {name: int(value) if hasattr(value, "name") else value for name, value in changed.items()}
@@ -39,14 +44,15 @@ class Settings(NamedTuple):
         options = ort.SessionOptions()
         for name, value in self.values.items():
             setattr(options, name, type(getattr(options, name))(value))
+        if not os.path.isdir(os.path.dirname(options.optimized_model_filepath) or os.curdir):
+            options.optimized_model_filepath = ""  # the original has written it
         for key, value in self.entries.items():
             options.add_session_config_entry(key, value)
         return options
 
 
 @functools.cache
-def _known_keys(ort: Any) -> tuple[str, ...]:
-    """Entries can be read, but not listed. Those that have any effect are named in the native module."""
-    path = ort.capi.onnxruntime_pybind11_state.__file__
+def _keys_in(path: str) -> tuple[str, ...]:
+    """Entries can be read, but not listed. Those that have any effect are named in the binaries that read them."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as binary:
-        return tuple(dict.fromkeys([*(key.decode() for key in _KEY.findall(binary)), *_KEYS_ELSEWHERE]))
+        return tuple(key.decode() for key in _KEY.findall(binary))
