@@ -28,8 +28,9 @@ class Examination:
         self._request, self._report, self._folder = request, report, folder
         self._flow = Flow(request.graph)
         self._comparison = Comparison(self._flow, report.device)
-        self._feed: Feed | None = None
+        self._feed: Feed = {}
         self._expected: dict[str, Any] = {}
+        """The CPU's results, if it can run the model."""
 
     def steps(self) -> Iterator[str]:
         """Fills the report in, and names each step before it is taken."""
@@ -46,7 +47,7 @@ class Examination:
             self._report.untimed["cpu"] = f"the CPU can't run this model: {faults.words_of(error)}"
             return
         yield "running the model on the CPU"
-        self._feed, self._expected = self._find_inputs(session)
+        self._expected = self._find_inputs(session)
         self._comparison.learn_what_varies(self._expected, _run(session, self._feed))
         yield "timing the model on the CPU"
         self._time("cpu", functools.partial(session.run, None, self._feed))
@@ -58,17 +59,12 @@ class Examination:
             yield f"loading the model on {report.device}"
             session = self._load(report.device, options)
             yield f"running the model on {report.device}"
-            feed, results = (
-                self._find_inputs(session) if self._feed is None else (self._feed, _run(session, self._feed))
-            )
+            results = _run(session, self._feed) if self._expected else self._find_inputs(session)
         except OrtkitError:
             raise
         except Exception as error:
-            if self._feed is None:
-                raise self._refusal(error) from None
-            raise OrtkitError(
-                f"The model runs on the CPU, but fails on {report.device}: {faults.words_of(error)}"
-            ) from None
+            failure = OrtkitError(f"The model runs on the CPU, but fails on {report.device}: {faults.words_of(error)}")
+            raise (failure if self._expected else self._refusal(error)) from None
         options.enable_profiling = False  # or the session that captures a graph would be slowed by it
         kernels = trace.read(session.end_profiling())
         report.placement, report.cpu_nodes = placement.survey(session, kernels, self._flow)
@@ -76,18 +72,18 @@ class Examination:
         report.outputs = self._comparison.judge(results, self._expected)
 
         yield f"timing the model on {report.device}"
-        self._time("run", functools.partial(session.run, None, feed))
+        self._time("run", functools.partial(session.run, None, self._feed))
         for way in WAYS[2:]:
             yield f"timing the {way} call"
             try:
-                self._time_resident(way, session, feed, results)
+                self._time_resident(way, session, results)
             except Exception as error:
                 report.untimed[way] = obstacle(error, report)
 
-    def _time_resident(self, way: Way, session: Session, feed: Feed, results: dict[str, Any]) -> None:
+    def _time_resident(self, way: Way, session: Session, results: dict[str, Any]) -> None:
         """A way that gives other results than `run` must not be recommended for its speed."""
         with session.bind(graph=way == "captured") as binding:
-            call = ResidentCall(session, binding, feed)
+            call = ResidentCall(session, binding, self._feed)
             measured = timing.measure(call, self._request.seconds)
             judged = self._comparison.judge(call.results(), results)
             if wrong := [output.name for output in judged if output.verdict == "differs"]:
@@ -99,9 +95,11 @@ class Examination:
     def _time(self, way: Way, call: timing.Call) -> None:
         self._report.timings[way] = timing.measure(call, self._request.seconds)
 
-    def _find_inputs(self, session: Session) -> tuple[Feed, dict[str, Any]]:
-        feed, self._report.inputs, results = inputs.find(self._request, self._flow, functools.partial(_run, session))
-        return feed, results
+    def _find_inputs(self, session: Session) -> dict[str, Any]:
+        """Returns the results for them."""
+        run = functools.partial(_run, session)
+        self._feed, self._report.inputs, results = inputs.find(self._request, self._flow, run)
+        return results
 
     def _load(self, device: str, options: Any) -> Session:
         options.log_severity_level = _FATAL  # a warning in each run would be timed with it

@@ -27,7 +27,7 @@ def terminal(report: Report, colour: bool, encoding: str | None) -> str:
     tone = _RED if not report.ok else _YELLOW if report.device == "cpu" or report.on_cpu("compute") else _GREEN
     lines = [(headline(report), tone)]
     if report.findings:
-        return f"{_styled(lines, colour)}\n\n{render.explanation(report.findings[:1], colour)}"
+        return f"{_styled(lines, colour)}\n\n{render.explanation(report.findings[:1], colour, has_cause=True)}"
     if report.placement or not report.error:
         lines.append((f"  {report.model}, with ONNX Runtime {report.onnxruntime}", ""))
         sections = {
