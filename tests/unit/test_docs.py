@@ -19,7 +19,8 @@ def test_the_page_of_findings_is_that_of_the_table_and_the_table_that_of_the_rul
 
 
 @pytest.mark.parametrize(
-    ("page", "commands"), [("doctor", ["doctor"]), ("repair", ["plan", "fix", "bundle"]), ("run", ["run"])]
+    ("page", "commands"),
+    [("doctor", ["doctor"]), ("repair", ["plan", "fix", "bundle"]), ("run", ["run"]), ("check", ["check"])],
 )
 def test_every_option_is_documented(capsys, page, commands):
     for command in commands:

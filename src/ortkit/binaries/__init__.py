@@ -1,4 +1,4 @@
-"""Readers of native libraries. They never load one."""
+"""Readers of native libraries and of models. They never load one."""
 
 from __future__ import annotations
 

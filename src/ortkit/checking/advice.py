@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ortkit.checking.report import Report, Way
-from ortkit.records.text import listing
+from ortkit.records.text import count, listing
 
 _MOST_NAMED = 3
 _CALLS: dict[Way, str] = {
@@ -44,10 +44,6 @@ def advice(report: Report) -> str:
     if device == "cpu":
         return "To check a GPU, name it with --device; if it can't be had, that says why."
     return _on_speed(report)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _on_speed(report: Report) -> str:

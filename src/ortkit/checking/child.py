@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ortkit.checking import enter
 from ortkit.checking.report import WAYS, Report, Request
-from ortkit.collect.child import _describe_exit
+from ortkit.collect.child import describe_exit
 from ortkit.errors import InputError, OrtkitError
 from ortkit.logs.text import gist
 from ortkit.records.text import decoded
@@ -58,7 +58,7 @@ def _run(python: str, folder: Path, seconds: float) -> str:
         except subprocess.TimeoutExpired:
             return f"reached the time limit of {seconds:g} seconds, which --timeout sets"
     last_words = gist(decoded((folder / _LOG).read_bytes()).strip().rpartition("\n")[2])
-    return _describe_exit(status) + (f" ({last_words})" if last_words and status > 0 else "")
+    return describe_exit(status) + (f" ({last_words})" if last_words and status > 0 else "")
 
 
 def _journal(path: Path) -> Iterator[tuple[str, Report] | InputError]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ortkit.models.graph import Graph, Node, Tensor
+from ortkit.binaries.graph import Graph, Node, Tensor
 
 Value = int
 """Names won't do: two branches may each have their own value of one name."""

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import numpy
 
+from ortkit.binaries.graph import Graph
 from ortkit.checking import shapes
 from ortkit.checking.comparison import arrays_in
 from ortkit.checking.flow import Flow
@@ -18,7 +19,6 @@ from ortkit.errors import InputError, OrtkitError
 from ortkit.models import arrays
 from ortkit.models.arrays import Feed
 from ortkit.models.faults import words_of
-from ortkit.models.graph import Graph
 
 Results = dict[str, Any]
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ortkit.models.graph import Graph
+from ortkit.binaries.graph import Graph
 from ortkit.records.findings import Finding
 
 Shape = tuple[int, ...]

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ortkit.binaries.graph import Dimension, Graph, Type
 from ortkit.checking.flow import Flow
 from ortkit.checking.report import Shape
 from ortkit.errors import InputError
 from ortkit.models.arrays import admits, quoted, shape_text, type_text
-from ortkit.models.graph import Dimension, Graph, Type
 
 
 class Scale(NamedTuple):

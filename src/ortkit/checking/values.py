@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import numpy
 
+from ortkit.binaries.graph import Type
 from ortkit.checking.flow import KEEPS_THE_NUMBERS, Flow, Step
 from ortkit.checking.report import Shape
 from ortkit.models.arrays import STRING, dtype_of
-from ortkit.models.graph import Type
 
 Style = Literal["signed", "positive", "zero"]
 """From what exercises a model most to what the most models accept. `zero` is for integers and flags."""

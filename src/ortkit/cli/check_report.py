@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from ortkit.checking.advice import advice, count, headline
+from ortkit.checking.advice import advice, headline
 from ortkit.checking.report import WAYS, Agreement, Copies, Input, Report, Role, Timing
 from ortkit.cli import render
-from ortkit.cli.render import _BOLD, _GREEN, _RED, _YELLOW, _styled
-from ortkit.records.text import printable
+from ortkit.cli.render import BOLD, GREEN, RED, YELLOW, styled
+from ortkit.records.text import aligned, count
 
 _BAR_CELLS, _MOST_ROWS = 30, 12
 _BLOCKS = "▏▎▍▌▋▊▉█"
@@ -24,10 +24,10 @@ _Row = Sequence[str]
 
 
 def terminal(report: Report, colour: bool, encoding: str | None) -> str:
-    tone = _RED if not report.ok else _YELLOW if report.device == "cpu" or report.on_cpu("compute") else _GREEN
+    tone = RED if not report.ok else YELLOW if report.device == "cpu" or report.on_cpu("compute") else GREEN
     lines = [(headline(report), tone)]
     if report.findings:
-        return f"{_styled(lines, colour)}\n\n{render.explanation(report.findings[:1], colour, has_cause=True)}"
+        return f"{styled(lines, colour)}\n\n{render.explanation(report.findings[:1], colour, has_cause=True)}"
     if report.placement or not report.error:
         lines.append((f"  {report.model}, with ONNX Runtime {report.onnxruntime}", ""))
         sections = {
@@ -37,8 +37,8 @@ def terminal(report: Report, colour: bool, encoding: str | None) -> str:
             "Time for one call: the median, and the 10th to 90th percentile": _timings(report, _blocks(encoding)),
         }
         for title, rows in sections.items():
-            lines += [("", ""), (title, _BOLD), *((f"  {row}", "") for row in rows or ["none"])]
-    return _styled([*lines, ("", ""), (f"Advice: {advice(report)}", _BOLD)], colour)
+            lines += [("", ""), (title, BOLD), *((f"  {row}", "") for row in rows or ["none"])]
+    return styled([*lines, ("", ""), (f"Advice: {advice(report)}", BOLD)], colour)
 
 
 def _inputs(report: Report) -> list[str]:
@@ -46,11 +46,11 @@ def _inputs(report: Report) -> list[str]:
         shape = "scalar" if one.shape == () else "x".join(map(str, one.shape or ()))
         return one.name, one.type, shape, "generated" if one.generated else "from the file"
 
-    return _abridged(_aligned(map(row, report.inputs)))
+    return _abridged(aligned(map(row, report.inputs)))
 
 
 def _nodes(report: Report) -> list[str]:
-    lines = _aligned((provider, f"{number:,}") for provider, number in report.placement.items())
+    lines = aligned((provider, f"{number:,}") for provider, number in report.placement.items())
     for role, label in _ROLES.items():
         if operators := [f"{name} ({number})" for name, number in report.on_cpu(role).most_common()]:
             lines.append(f"  {label}: {', '.join(operators)}")
@@ -73,7 +73,7 @@ def _outputs(report: Report) -> list[str]:
     if not report.outputs:
         return ["unknown, as the CPU can't run this model"]
     worst_first = sorted(report.outputs, key=lambda output: ("differs", "random", "agrees").index(output.verdict))
-    return _abridged(_aligned((output.name, output.verdict, _errors(output)) for output in worst_first))
+    return _abridged(aligned((output.name, output.verdict, _errors(output)) for output in worst_first))
 
 
 def _errors(output: Agreement) -> str:
@@ -94,9 +94,9 @@ def _timings(report: Report, blocks: str) -> list[str]:
     ways = [way for way in WAYS if way != "cpu" or report.device != "cpu"]
     timed = {way: report.timings[way] for way in ways if way in report.timings}
     longest = max((timing.median_ms for timing in timed.values()), default=0)
-    rows = _aligned((_bar(timing.median_ms / longest, blocks), *_figures(timing)) for timing in timed.values())
+    rows = aligned((_bar(timing.median_ms / longest, blocks), *_figures(timing)) for timing in timed.values())
     texts = {**dict(zip(timed, rows)), **{way: f"not timed: {reason}" for way, reason in report.untimed.items()}}
-    return _aligned((way, texts[way]) for way in ways if way in texts)
+    return aligned((way, texts[way]) for way in ways if way in texts)
 
 
 def _figures(timing: Timing) -> Iterator[str]:
@@ -116,12 +116,6 @@ def _blocks(encoding: str | None) -> str:
     except UnicodeError:
         return "#"
     return _BLOCKS
-
-
-def _aligned(rows: Iterable[_Row]) -> list[str]:
-    table = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*table)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def _abridged(lines: list[str]) -> list[str]:

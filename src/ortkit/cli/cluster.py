@@ -13,7 +13,7 @@ from ortkit.cluster.groups import CPU_ONLY, UNKNOWN, ClusterReport, Group, Membe
 from ortkit.cluster.survey import survey
 from ortkit.collect.options import Assumptions, check_timeout
 from ortkit.errors import InputError
-from ortkit.records.text import listing, printable
+from ortkit.records.text import count, listing, printable
 
 _FOR_ONE_MACHINE = {"script": "SCRIPT", "saved": "--from", "save": "--save", "markdown": "--markdown"}
 _MOST_NAMED = 8
@@ -53,19 +53,20 @@ def _for_each_node(options: argparse.Namespace) -> list[str]:
 def _headline(report: ClusterReport, device: str) -> str:
     counted = [member for member in report.members if member.verdict != CPU_ONLY]
     if report.ok:
-        return f"No error found on {_nodes(len(counted))}."
+        return f"No error found on {count(len(counted), 'node')}."
     counts = {
         f"cannot use {device}": sum(member.cause is not None for member in counted),
         "could not be examined": sum(member.node.has_failed for member in counted),
         "did not answer": sum(member.verdict == UNKNOWN and not member.node.has_failed for member in counted),
     }
-    return f"Of {_nodes(len(counted))}, {listing(f'{count} {words}' for words, count in counts.items() if count)}."
+    parts = (f"{number} {words}" for words, number in counts.items() if number)
+    return f"Of {count(len(counted), 'node')}, {listing(parts)}."
 
 
 def _lines(group: Group, verbose: bool) -> Iterator[str]:
     """Every node that needs attention is named. Those whose finding reads alike share one copy of it."""
     members, colour = group.members, render.takes_colour(sys.stdout)
-    yield f"{_TITLES[group.verdict]}: {_nodes(len(members))}" + (f" [{group.code}]" if group.code else "")
+    yield f"{_TITLES[group.verdict]}: {count(len(members), 'node')}" + (f" [{group.code}]" if group.code else "")
     named = members if verbose or group.code or group.verdict == UNKNOWN else members[:_MOST_NAMED]
     alike: dict[str, list[str]] = {}
     for member in named:
@@ -83,7 +84,3 @@ def _label(member: Member) -> str:
     if member.report is None:
         return f"{member.node}: {member.node.silence}"
     return f"{member.node} [{member.report.findings[0].code}]" if member.verdict == CPU_ONLY else str(member.node)
-
-
-def _nodes(count: int) -> str:
-    return f"{count} node{'s' * (count != 1)}"

@@ -14,8 +14,8 @@ from ortkit.records.findings import Finding, Report
 from ortkit.records.machine import Host
 from ortkit.records.text import printable
 
-_RED, _GREEN, _YELLOW, _BOLD = "1;31", "1;32", "1;33", "1"
-_COLOURS = {"proven": _GREEN, "ready": _GREEN, "no-gpu": _YELLOW, "broken": _RED}
+RED, GREEN, YELLOW, BOLD = "1;31", "1;32", "1;33", "1"
+_COLOURS = {"proven": GREEN, "ready": GREEN, "no-gpu": YELLOW, "broken": RED}
 _LEADS = {"error": "Also", "warning": "Warning", "info": "Note"}
 _COMMON_NAMES = {
     "nvidia",
@@ -43,7 +43,7 @@ def takes_colour(stream: TextIO) -> bool:
 
 
 def terminal(report: Report, facts: Facts, verbose: bool, colour: bool) -> str:
-    return _styled(_lines(report, facts, verbose), colour)
+    return styled(_lines(report, facts, verbose), colour)
 
 
 def explanation(findings: Sequence[Finding], colour: bool, has_cause: bool = False) -> str:
@@ -52,10 +52,10 @@ def explanation(findings: Sequence[Finding], colour: bool, has_cause: bool = Fal
     leads = [_LEADS[finding.severity] for finding in findings]
     if has_cause or findings[0].severity == "error":
         leads[0] = "Cause"
-    return _styled((line for pair in zip(leads, findings) for line in _in_full(*pair)), colour).lstrip("\n")
+    return styled((line for pair in zip(leads, findings) for line in _in_full(*pair)), colour).lstrip("\n")
 
 
-def _styled(lines: Iterable[_Line], colour: bool) -> str:
+def styled(lines: Iterable[_Line], colour: bool) -> str:
     return "\n".join(
         f"\x1b[{style}m{printable(text)}\x1b[0m" if colour and style else printable(text) for text, style in lines
     )
@@ -120,8 +120,8 @@ def _headline(report: Report, facts: Facts) -> str:
 
 def _in_full(lead: str, finding: Finding) -> Iterator[_Line]:
     yield "", ""
-    yield f"{lead}: {finding.message} [{finding.code}]", _BOLD
+    yield f"{lead}: {finding.message} [{finding.code}]", BOLD
     yield from ((f"  {line}", "") for line in finding.evidence)
     yield "", ""
     yield finding.advice, ""
-    yield from ((line, _BOLD) for line in finding.commands())
+    yield from ((line, BOLD) for line in finding.commands())

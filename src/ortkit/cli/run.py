@@ -11,7 +11,7 @@ from ortkit.errors import InputError
 from ortkit.launch import program
 from ortkit.launch.ledger import Ledger, SessionEntry
 from ortkit.launch.supervision import supervise
-from ortkit.records.text import printable
+from ortkit.records.text import aligned, count, printable
 
 _REFUSED = 1
 
@@ -38,17 +38,15 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _summary(sessions: Mapping[SessionEntry, int]) -> Iterator[str]:
-    total = sum(sessions.values())
-    rows = [("model", "asked for", "obtained"), *(_row(session, count) for session, count in sessions.items())]
-    widths = [max(len(row[column]) for row in rows) for column in range(2)]
-    yield f"{total} session{'s' * (total > 1)}"
-    yield from (f"  {model:<{widths[0]}}  {asked:<{widths[1]}}  {obtained}" for model, asked, obtained in rows)
+    rows = [("model", "asked for", "obtained"), *(_row(session, times) for session, times in sessions.items())]
+    yield count(sum(sessions.values()), "session")
+    yield from (f"  {line}" for line in aligned(rows))
 
 
-def _row(session: SessionEntry, count: int) -> tuple[str, str, str]:
+def _row(session: SessionEntry, times: int) -> tuple[str, str, str]:
     return (
-        printable(session.model) + (f" ({count} times)" if count > 1 else ""),
-        printable(", ".join(session.asked)) or "no provider",
+        session.model + (f" ({times} times)" if times > 1 else ""),
+        ", ".join(session.asked) or "no provider",
         (session.obtained or "refused") + (f" [{session.code}]" if session.code else ""),
     )
 

@@ -62,7 +62,7 @@ def run_job(
         return Outcome("finished", fields, log)
     if status is None:
         return Outcome("hung", fields, log, f"gave no answer within {seconds:g} seconds")
-    return Outcome("crashed", fields, log, _describe_exit(status))
+    return Outcome("crashed", fields, log, describe_exit(status))
 
 
 @contextlib.contextmanager
@@ -118,7 +118,7 @@ def _split_reports(output: str) -> tuple[dict[str, Any], list[str]]:
     return fields, noise
 
 
-def _describe_exit(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status >= _WINDOWS_EXCEPTIONS:
         return f"crashed with {_EXCEPTION_NAMES.get(status, 'exception')} {status:#X}".replace("0X", "0x")
     if status >= 0:

@@ -9,10 +9,10 @@ from typing import IO, Any
 
 import numpy
 
+from ortkit.binaries.graph import Dimension, Graph, Type
 from ortkit.errors import InputError
 from ortkit.models import files
 from ortkit.models.files import AnyPath
-from ortkit.models.graph import Dimension, Graph, Type
 from ortkit.runtime.binding.elements import ELEMENTS
 
 Feed = dict[str, Any]

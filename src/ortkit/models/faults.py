@@ -6,11 +6,12 @@ import mmap
 import os
 import re
 
+from ortkit.binaries import protobuf
+from ortkit.binaries.graph import Model
 from ortkit.errors import InputError
 from ortkit.logs.text import gist
-from ortkit.models import files, wire
+from ortkit.models import files
 from ortkit.models.files import AnyPath
-from ortkit.models.graph import Model
 
 _GRAPH, _OPSETS, _LAST_FIELD = 7, 8, 40
 _NUMBERS_OF_A_MODEL = (1, 5)
@@ -39,8 +40,8 @@ def read_structure(path: AnyPath) -> Model:
     with files.opened(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         _check_outline(label, content)
         try:
-            return Model.of(wire.Message(content, 0, len(content)))
-        except (wire.Malformed, RecursionError):
+            return Model.of(protobuf.Message(content, 0, len(content)))
+        except (protobuf.Malformed, RecursionError):
             raise _damaged(label) from None
 
 
@@ -61,20 +62,20 @@ def words_of(error: BaseException) -> str:
     return re.sub(r"^\d+ : [A-Z_]+ : (?:Load model from .+? failed: ?)?", "", gist(str(error))) or type(error).__name__
 
 
-def _check_outline(label: str, content: wire.Buffer) -> None:
+def _check_outline(label: str, content: protobuf.Buffer) -> None:
     """The outermost fields tell a model that is cut or damaged from a file of another kind."""
     head, size, seen = content[: files.HEAD_BYTES], len(content), set()
     starts_as_a_model = head.startswith(b"\x08")  # the tag of `ir_version`
     try:
-        for field in wire.fields(content, 0, size):
+        for field in protobuf.fields(content, 0, size):
             if _GRAPH not in seen and not _belongs_in_a_model(field.number, field.kind):
                 raise _not_a_model(label, head)
             seen.add(field.number)
-    except wire.Overrun as cut:
+    except protobuf.Overrun as cut:
         if starts_as_a_model and (_GRAPH in seen or _belongs_in_a_model(cut.number, cut.kind)):
             raise _cut_short(label, size, cut.end) from None
         raise _not_a_model(label, head) from None
-    except wire.Malformed:
+    except protobuf.Malformed:
         raise (_damaged(label) if starts_as_a_model and _GRAPH in seen else _not_a_model(label, head)) from None
     for number, part in ((_GRAPH, "graph"), (_OPSETS, "opsets")):
         if number not in seen and starts_as_a_model:
@@ -84,7 +85,7 @@ def _check_outline(label: str, content: wire.Buffer) -> None:
 
 
 def _belongs_in_a_model(number: int, kind: int) -> bool:
-    return number <= _LAST_FIELD and kind == (wire.VARINT if number in _NUMBERS_OF_A_MODEL else wire.DELIMITED)
+    return number <= _LAST_FIELD and kind == (protobuf.VARINT if number in _NUMBERS_OF_A_MODEL else protobuf.DELIMITED)
 
 
 def _not_a_model(label: str, head: bytes) -> InputError:

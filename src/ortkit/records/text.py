@@ -1,7 +1,7 @@
 """Text that came from outside."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # From a few characters of ASCII in UTF-16 to the end of that line.
 _WIDE_LINE = rb"(?s)((?:[\x01-\x7f]\0){2}(?:..)*?(?:\n\0|\Z))"
@@ -31,3 +31,13 @@ def printable(text: str) -> str:
 def listing(items: Iterable[object]) -> str:
     texts = [str(item) for item in dict.fromkeys(items)]
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
+    table = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]

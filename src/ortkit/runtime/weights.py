@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy
 
-from ortkit.models.graph import Model
-from ortkit.models.wire import Malformed, Message
+from ortkit.binaries.graph import Model
+from ortkit.binaries.protobuf import Malformed, Message
 
 _BLOCK_BYTES = 1 << 20
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Union
 
-from ortkit.models.wire import Message
+from ortkit.binaries.protobuf import Message
 
 Dimension = Union[int, str, None]
 """A size, a symbol, or neither. A symbol is never evaluated."""
