@@ -30,6 +30,17 @@ def test_every_option_is_documented(capsys, page, commands):
     assert options == set(re.findall(r"`(--[a-z-]+)", (ROOT / f"docs/{page}.md").read_text())) - {"--target"}
 
 
+def test_every_link_leads_to_a_page_and_a_heading():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    for page in pages:
+        for name, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+            target = (page.parent / name).resolve() if name else page
+            assert target.exists(), (page.name, name)
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8")) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles], anchor
+    assert all(f"(docs/{page.name})" in pages[0].read_text(encoding="utf-8") for page in pages[1:])
+
+
 def test_the_readme_s_test_command_is_what_ci_runs():
     command = (ROOT / ".ci/run").read_text().splitlines()[-1].removeprefix("exec ")
     assert f"```sh\n{command}\n```" in (ROOT / "README.md").read_text()
