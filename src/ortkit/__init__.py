@@ -10,6 +10,8 @@ from ortkit.errors import BindingError, DeviceError, InputError, OrtkitError
 
 if TYPE_CHECKING:
     from ortkit.doctor import diagnose, explain
+    from ortkit.quantization.api import quantize
+    from ortkit.quantization.report import QuantizationReport
     from ortkit.records.findings import Finding, Report
     from ortkit.runtime.availability import available, preload, require
     from ortkit.runtime.binding.binding import Binding
@@ -23,12 +25,14 @@ __all__ = [
     "Finding",
     "InputError",
     "OrtkitError",
+    "QuantizationReport",
     "Report",
     "Session",
     "available",
     "diagnose",
     "explain",
     "preload",
+    "quantize",
     "require",
     "unsafe",
 ]
@@ -37,12 +41,14 @@ __all__ = [
 _HOMES = {
     "Binding": "runtime.binding.binding",
     "Finding": "records.findings",
+    "QuantizationReport": "quantization.report",
     "Report": "records.findings",
     "Session": "runtime.session",
     "available": "runtime.availability",
     "diagnose": "doctor",
     "explain": "doctor",
     "preload": "runtime.availability",
+    "quantize": "quantization.api",
     "require": "runtime.availability",
 }
 

@@ -22,6 +22,7 @@ _COMMANDS = {
     "fix": "Repair an environment, in a way that lasts and can be undone.",
     "bundle": "Download a plan's wheels, with hashes, for a machine with no network.",
     "explain": "Name the cause in a log.",
+    "quantize": "Quantize a model statically, in memory that does not grow with the samples.",
 }
 
 

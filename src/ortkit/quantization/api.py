@@ -1,0 +1,105 @@
+"""`quantize`. Importing it needs neither the `quantize` extra nor ONNX Runtime."""
+
+from __future__ import annotations
+
+import errno
+import os
+from pathlib import Path
+
+from ortkit.errors import InputError, OrtkitError
+from ortkit.models.files import AnyPath
+from ortkit.quantization import requirements, signals, sizes, storage
+from ortkit.quantization.report import QuantizationReport
+from ortkit.quantization.settings import COMPARED_SAMPLES, Method, Names, Scheme, Scope, Settings
+from ortkit.runtime import libraries, request
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def quantize(
+    model: AnyPath,
+    output: AnyPath,
+    data: object = None,
+    *,
+    method: str | None = None,
+    percentile: float | None = None,
+    bins: int | None = None,
+    device: str = "auto",
+    max_memory: int | str | None = None,
+    ranges: AnyPath | None = None,
+    save_ranges: AnyPath | None = None,
+    format: str = "qdq",
+    activation_type: str = "int8",
+    weight_type: str = "int8",
+    per_channel: bool = False,
+    reduce_range: bool = False,
+    symmetric_activations: bool = False,
+    symmetric_weights: bool | None = None,
+    op_types: Names = None,
+    exclude_op_types: Names = None,
+    nodes: Names = None,
+    exclude_nodes: Names = None,
+    preprocess: bool = False,
+    external_data: bool = False,
+    compare: int = COMPARED_SAMPLES,
+    progress: bool = True,
+) -> QuantizationReport:
+    """Quantizes a model statically, in memory that does not depend on the number of samples.
+
+    `data` is a folder of `.npz` or `.npy` files, any iterable of feeds, or a `CalibrationDataReader`. `method` is
+    `minmax`, the default, `entropy` or `percentile`. Each keyword is the option of `ortkit quantize` with that name.
+    `output` appears whole or not at all. Raises `InputError` for a bad model, sample or option, `DeviceError` if the
+    device can't be had, and `OrtkitError` for any other failure.
+    """
+    if data is None and ranges is None:
+        raise InputError("give samples with --data, or saved ranges with --ranges")
+    if ranges is not None and save_ranges is not None:
+        raise InputError("--ranges takes the place of calibration, so --save-ranges has nothing to save")
+    if not isinstance(compare, int) or compare < 0:
+        raise InputError(f"--compare must be a number of samples, not {compare!r}")
+    symmetry = symmetric_activations, symmetric_weights
+    settings = Settings(
+        method=None if (method, percentile, bins) == (None,) * 3 else Method.of(method, percentile, bins),
+        scheme=Scheme(format, activation_type, weight_type, per_channel, reduce_range, *symmetry).checked(),
+        scope=Scope.of(op_types, exclude_op_types, nodes, exclude_nodes),
+        device=device,
+        max_memory=None if max_memory is None else sizes.parse(max_memory),
+        preprocess=preprocess,
+        external_data=external_data,
+        compare=compare,
+        progress=progress,
+    )
+    source, destination = _file("the model", model), _file("the output", output)
+    saved = None if ranges is None else _file("--ranges", ranges)
+    to_save = None if save_ranges is None else _file("--save-ranges", save_ranges)
+    _load_libraries(settings)
+    from ortkit.quantization.job import Job, Paths
+
+    with signals.unwinding(), storage.scratch() as folder:
+        try:
+            return Job(Paths(source, destination, saved, to_save), data, settings, folder).run()
+        except MemoryError:
+            raise OrtkitError(
+                "out of memory: --max-memory keeps a run within a limit, or names what it needs"
+            ) from None
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            raise OrtkitError(f"cannot write in {str(folder.parent)!r}: {error.strerror}. Set TMPDIR") from None
+
+
+def _file(role: str, path: object) -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise InputError(f"{role} must be the path of a file, not a {type(path).__name__}")
+    text = os.fspath(path)
+    if not os.path.basename(text) or "\0" in text:
+        raise InputError(f"{role} must be the path of a file, not {text!r}")
+    return Path(text)
+
+
+def _load_libraries(settings: Settings) -> None:
+    """Ahead of the modules that import them, so that a fault is a diagnosis and no traceback."""
+    requirements.insist_on("quantization", [*requirements.EXTRA, *["sympy"] * settings.preprocess])
+    libraries.import_onnxruntime(*[request.resolve(settings.device)] * (settings.device != "auto"))
+    for module in ("onnx", "onnxruntime.quantization"):
+        requirements.imported(module)

@@ -1,0 +1,111 @@
+"""Walks and small edits of `onnx`'s protobuf messages."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from onnx import TensorProto
+
+FLOATS = {TensorProto.FLOAT: "float32", TensorProto.FLOAT16: "float16"}
+"""The types that can be quantized."""
+
+
+def opset(model: Any) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+
+def copy_of(message: Any) -> Any:
+    """Protobuf frees nothing of a message until all of it goes, so a copy also sheds what edits have left behind."""
+    return type(message).FromString(message.SerializeToString())
+
+
+def values(graph: Any) -> Iterator[Any]:
+    return itertools.chain(graph.value_info, graph.output, graph.input)
+
+
+def float_activations(graph: Any) -> dict[str, str]:
+    """The NumPy type of each tensor that needs a range to be quantized."""
+    weights = {tensor.name for tensor in graph.initializer}
+    elements = ((value.name, value.type.tensor_type.elem_type) for value in values(graph))
+    return {name: FLOATS[element] for name, element in elements if element in FLOATS and name not in weights}
+
+
+def tensors_at(node: Any) -> list[str]:
+    return [name for name in (*node.input, *node.output) if name]
+
+
+def subgraphs(node: Any) -> Iterator[Any]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def nested(nodes: Iterable[Any]) -> Iterator[Any]:
+    """The nodes in the subgraphs of these, at any depth."""
+    for graph in (graph for node in nodes for graph in subgraphs(node)):
+        yield from graph.node
+        yield from nested(graph.node)
+
+
+def captured(node: Any) -> set[str]:
+    """The outer tensors that the node's subgraphs read."""
+    names: set[str] = set()
+    for graph in subgraphs(node):
+        used = {value.name for value in graph.output}.union(*map(needs, graph.node))
+        own = {value.name for value in (*graph.input, *graph.initializer)}.union(
+            *(inner.output for inner in graph.node)
+        )
+        names |= used - own
+    return names
+
+
+def needs(node: Any) -> set[str]:
+    return captured(node).union(filter(None, node.input))
+
+
+def stored_tensors(model: Any) -> Iterator[Any]:
+    """Every initializer and every attribute that is a tensor, at any depth."""
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    yield from model.graph.initializer
+    for node in (*nodes, *nested(nodes)):
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        for graph in subgraphs(node):
+            yield from graph.initializer
+
+
+def set_nodes(graph: Any, nodes: Iterable[Any]) -> None:
+    """Gives the graph these nodes, each after those that it needs and otherwise in their order."""
+    listed = list(nodes)
+    made = {name for node in listed for name in node.output}
+    awaited = [needs(node) & made for node in listed]
+    readers = defaultdict(list)
+    for index, names in enumerate(awaited):
+        for name in names:
+            readers[name].append(index)
+    ready, order = [index for index, names in enumerate(awaited) if not names], []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for name in listed[order[-1]].output:
+            for index in readers.pop(name, ()):
+                awaited[index].remove(name)
+                if not awaited[index]:
+                    heapq.heappush(ready, index)
+    in_a_cycle = [index for index, names in enumerate(awaited) if names]  # for ONNX Runtime to refuse
+    count = len(graph.node)
+    graph.node.extend(listed[index] for index in order + in_a_cycle)
+    del graph.node[:count]
+
+
+def fresh_names(stem: str, taken: Iterable[str]) -> Iterator[str]:
+    known = set(taken)
+    return (name for number in itertools.count() if (name := f"{stem}_{number}") not in known)
+
+
+def spare_names(graph: Any) -> Iterator[str]:
+    """Names that neither a node nor a tensor has."""
+    nodes = (*graph.node, *nested(graph.node))
+    return fresh_names("ortkit", (name for node in nodes for name in (node.name, *tensors_at(node))))

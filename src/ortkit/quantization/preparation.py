@@ -1,0 +1,125 @@
+"""Brings a skeleton into the form that calibration and the quantizer need."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import onnx
+import onnxruntime
+
+from ortkit.errors import InputError
+from ortkit.logs.text import gist
+from ortkit.quantization import graphs, requirements
+from ortkit.quantization.quiet import quiet
+from ortkit.quantization.sessions import Sessions
+from ortkit.quantization.settings import Scheme
+from ortkit.target.providers import release_of
+
+SYMBOLIC_INFERENCE = "onnxruntime.tools.symbolic_shape_infer"
+_QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"}
+_IR_WITH_CONSTANTS = 4
+"""Before it, every initializer had to be an input too."""
+
+
+def prepared(original: Any, scheme: Scheme, notes: list[str]) -> Any:
+    """A copy that is in order and typed, with names for all nodes and an opset that can express the scheme."""
+    model = graphs.copy_of(original)
+    if any(node.op_type in _QUANTIZING for node in model.graph.node):
+        raise InputError("the model is quantized already: start from the float one")
+    graphs.set_nodes(model.graph, model.graph.node)
+    model = inferred(model)
+    needed, purpose = _least_opset(model, scheme)
+    if 0 < graphs.opset(model) < needed:
+        notes.append(f"The model went from opset {graphs.opset(model)} to {needed}, which {purpose} needs.")
+        model = inferred(_converted(model, needed, purpose))
+    weights = {tensor.name for tensor in model.graph.initializer}
+    for index in reversed(range(len(model.graph.input))):
+        if model.graph.input[index].name in weights:  # one that may be overridden is no constant to ONNX Runtime
+            del model.graph.input[index]
+    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
+    return _with_names(model)
+
+
+def preprocessed(model: Any, sessions: Sessions, notes: list[str]) -> Any:
+    """The steps of `quant_pre_process`, which itself holds several copies of the weights and can litter."""
+    try:
+        model = _with_symbolic_shapes(model)
+    except Exception:
+        notes.append("Symbolic shape inference can't follow this model, so pre-processing went on without it.")
+    options, optimized = sessions.options("ENABLE_BASIC"), sessions.folder / "optimized.onnx"
+    options.optimized_model_filepath = str(optimized)
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized-weights")
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    sessions.open(model, "cpu", options)
+    result = onnx.ModelProto.FromString(optimized.read_bytes())
+    graphs.set_nodes(result.graph, result.graph.node)
+    return _with_names(inferred(result))
+
+
+def inferred(model: Any, **options: bool) -> Any:
+    """What can't be inferred stays untyped. Whether the model is valid is for ONNX Runtime to say."""
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return onnx.shape_inference.infer_shapes(model, **options)
+    return model
+
+
+def _least_opset(model: Any, scheme: Scheme) -> tuple[int, str]:
+    if set(graphs.float_activations(model.graph).values()) - {"float32"}:
+        if scheme.format != "qdq":
+            raise InputError("a model with float16 needs --format qdq")
+        if release_of(onnxruntime) < (1, 18):
+            raise InputError(f"a model with float16 needs ONNX Runtime 1.18 or later, not {onnxruntime.__version__}")
+        return 19, "float16"
+    return (13, "--per-channel") if scheme.per_channel and scheme.format == "qdq" else (11, "quantization")
+
+
+def _converted(model: Any, opset: int, purpose: str) -> Any:
+    try:
+        result = onnx.version_converter.convert_version(model, opset)
+    except Exception as error:
+        raise InputError(
+            f"{purpose} needs opset {opset}, and onnx can't convert the model from {graphs.opset(model)}:"
+            f" export it with a later one ({gist(str(error))})"
+        ) from None
+    # The converter drops functions and, in some releases, metadata and the places of external data.
+    before = {tensor.name: tensor for tensor in model.graph.initializer}
+    for tensor in result.graph.initializer:
+        tensor.CopyFrom(before.get(tensor.name, tensor))
+    for field in ("functions", "metadata_props"):
+        if not getattr(result, field):
+            getattr(result, field).extend(getattr(model, field))
+    result.ir_version = max(
+        result.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    )
+    return result
+
+
+def _with_symbolic_shapes(model: Any) -> Any:
+    """Not through `infer_shapes`, which writes a model into the current folder when it fails."""
+    model, interface = graphs.copy_of(model), model.graph
+    for dimension in (dim for value in graphs.values(model.graph) for dim in value.type.tensor_type.shape.dim):
+        if dimension.dim_param and not dimension.dim_param.isidentifier():  # SymPy evaluates text that reaches it
+            dimension.ClearField("dim_param")
+    inference = requirements.imported(SYMBOLIC_INFERENCE).SymbolicShapeInference(2**31 - 1, False, False, 0)
+    with quiet():
+        inference._preprocess(model)
+        is_complete = False
+        while inference.run_:
+            is_complete = inference._infer_impl()
+        inference._update_output_from_vi()
+    if not is_complete:
+        raise ValueError("some shapes are unknown")
+    for field in ("input", "output"):
+        inference.out_mp_.graph.ClearField(field)
+        getattr(inference.out_mp_.graph, field).extend(getattr(interface, field))
+    return inference.out_mp_
+
+
+def _with_names(model: Any) -> Any:
+    """The quantizer tells nodes apart by their names."""
+    taken = {node.name for node in model.graph.node}
+    fresh = {operator: graphs.fresh_names(operator, taken) for operator in {node.op_type for node in model.graph.node}}
+    for node in model.graph.node:
+        node.name = node.name or next(fresh[node.op_type])
+    return model

@@ -1,0 +1,88 @@
+"""Has ONNX Runtime's quantizer write the model from our ranges, whichever release it is."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy
+import onnx
+import onnxruntime
+from onnxruntime.quantization.calibrate import TensorData
+from onnxruntime.quantization.onnx_quantizer import ONNXQuantizer
+from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
+from onnxruntime.quantization.quant_utils import QuantizationMode, QuantType, add_infer_metadata
+
+from ortkit.errors import InputError, OrtkitError
+from ortkit.logs.text import gist
+from ortkit.quantization import graphs
+from ortkit.quantization.quiet import quiet
+from ortkit.quantization.ranges import Range
+from ortkit.quantization.settings import Scheme
+from ortkit.target.providers import release_of
+
+_QUANTIZERS = {"qdq": QDQQuantizer, "qoperator": ONNXQuantizer}
+_TYPES = {member.name[1:].lower(): member for member in QuantType}
+_OPSET_WITH_4_AND_16_BITS = 21
+
+
+def check_types(scheme: Scheme) -> None:
+    for name in (scheme.activation_type, scheme.weight_type):
+        if name not in _TYPES:
+            raise InputError(f"the quantizer of ONNX Runtime {onnxruntime.__version__} has no {name}: upgrade it")
+
+
+def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | None], scheme: Scheme) -> Any:
+    """Uses up `model`, which has its weights in it."""
+    chosen, operators = {node.name for node in nodes}, {node.op_type for node in nodes}
+    stand_ins = _add_stand_ins(model.graph)
+    types = graphs.float_activations(model.graph)
+    extras = {"ActivationSymmetric": scheme.symmetric_activations, "WeightSymmetric": scheme.symmetric_weights}
+    extras["UseQDQContribOps"] = not scheme.has_8_bits and graphs.opset(model) < _OPSET_WITH_4_AND_16_BITS
+    arguments = {
+        "model": model,
+        "per_channel": scheme.per_channel,
+        "reduce_range": scheme.reduce_range,
+        "mode": QuantizationMode.QLinearOps,
+        "static": True,
+        "weight_qType": _TYPES[scheme.weight_type],
+        "activation_qType": _TYPES[scheme.activation_type],
+        "tensors_range": {name: _data(ends, types[name]) for name, ends in ranges.items() if ends and name in types},
+        "nodes_to_quantize": [],
+        "nodes_to_exclude": {node.name for node in model.graph.node} - chosen,
+        "op_types_to_quantize": sorted(operators),
+        "extra_options": {name: value for name, value in extras.items() if value is not None},
+    }
+    kind = _QUANTIZERS[scheme.format]
+    add_infer_metadata(model)  # or it would infer the shapes again, through a copy on disk
+    try:
+        with quiet():
+            result = kind(**{name: arguments[name] for name in inspect.signature(kind).parameters}).quantize_model()
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise OrtkitError(
+            f"the quantizer of ONNX Runtime {onnxruntime.__version__} fails on this model ({gist(repr(error))})."
+            " Try --preprocess, another --format, or fewer --op-types"
+        ) from error
+    graphs.set_nodes(result.graph, [node for node in result.graph.node if node.name not in stand_ins])
+    return result
+
+
+def _data(ends: Range, dtype: str) -> Any:
+    """The type of a range becomes that of the scale, except in 1.16, which takes only Python's floats."""
+    limit = numpy.finfo(dtype).max
+    lowest, highest = ends if release_of(onnxruntime) < (1, 17) else numpy.clip(ends, -limit, limit).astype(dtype)
+    return TensorData(lowest=lowest, highest=highest)
+
+
+def _add_stand_ins(graph: Any) -> set[str]:
+    """The quantizer counts only nodes as readers, and would clip or drop what a subgraph or the caller reads too."""
+    outputs = {value.name for value in graph.output}
+    read = {name for node in graph.node for name in graphs.captured(node) | outputs.intersection(node.input)}
+    names = dict(zip(sorted(read), graphs.spare_names(graph)))
+    stand_ins = [onnx.helper.make_node("Identity", [tensor], [name], name) for tensor, name in names.items()]
+    if stand_ins:
+        graphs.set_nodes(graph, [*stand_ins, *graph.node])
+    return set(names.values())

@@ -1,0 +1,32 @@
+"""Silences ONNX Runtime's Python tools, whose advice is for those who call them directly."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+
+import onnxruntime
+
+_PACKAGE = os.path.dirname(onnxruntime.__file__)
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """The tools log to the root logger, which would give itself a handler for good if it found none."""
+    loggers = logging.getLogger(), logging.getLogger("onnxruntime.tools.symbolic_shape_infer")
+
+    def is_anothers(record: logging.LogRecord) -> bool:
+        return not record.pathname.startswith(_PACKAGE)
+
+    with warnings.catch_warnings(), contextlib.ExitStack() as restore:
+        warnings.simplefilter("ignore")
+        placeholder = logging.NullHandler()
+        loggers[0].addHandler(placeholder)
+        restore.callback(loggers[0].removeHandler, placeholder)
+        for logger in loggers:
+            logger.addFilter(is_anothers)
+            restore.callback(logger.removeFilter, is_anothers)
+        yield

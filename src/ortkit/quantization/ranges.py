@@ -1,0 +1,85 @@
+"""The result of calibration, and the file that keeps it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ortkit.errors import InputError
+from ortkit.models import files
+from ortkit.quantization.settings import Method
+
+Range = tuple[float, float]
+
+_KIND, _FORMAT = "ortkit ranges", 1
+_LARGEST_FILE = 256 << 20
+_LARGEST_FLOAT32 = (2 - 2**-23) * 2**127
+
+
+class Ranges(NamedTuple):
+    method: Method
+    samples: int
+    tensors: Mapping[str, Range | None]
+    """None for a tensor that no scale can serve, because it holds a mask or an infinity."""
+
+
+def fingerprint(model_files: Iterable[Path]) -> str:
+    """Of the bytes of a model and then its external data, so that no release of any library can change it."""
+    digest = hashlib.sha256()
+    for path in model_files:
+        with files.opened(path) as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def save(ranges: Ranges, path: Path, model: str) -> None:
+    method, percentile, bins = ranges.method
+    head = {"kind": _KIND, "format": _FORMAT, "model": model, "method": method, "percentile": percentile, "bins": bins}
+    document = {**head, "samples": ranges.samples, "tensors": ranges.tensors}
+    path.write_text(json.dumps(document, indent=1) + "\n", encoding="ascii")
+
+
+def load(path: Path, model: str) -> Ranges:
+    """Raises `InputError` unless the file has ranges for the model with that fingerprint."""
+    label = repr(str(path))
+    try:
+        with files.opened(path) as file:
+            document = json.loads(file.read(min(path.stat().st_size, _LARGEST_FILE)))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{label} is not whole, valid JSON: {error}") from None
+    if not isinstance(document, dict) or document.get("kind") != _KIND:
+        raise InputError(f"{label} is not a file made by --save-ranges")
+    if (version := document.get("format")) != _FORMAT:
+        advice = "upgrade it" if type(version) is int and version > _FORMAT else "the file is damaged"
+        raise InputError(f"{label} has format {version!r}, and this ortkit reads {_FORMAT}: {advice}")
+    if document.get("model") != model:
+        raise InputError(
+            f"{label} has the ranges of another model, or of other weights: calibrate this one with --data"
+        )
+    try:
+        return _decode(document)
+    except InputError as error:
+        raise InputError(f"{label} is damaged: {error}") from None
+
+
+def _decode(document: Mapping[str, Any]) -> Ranges:
+    method = Method.of(document.get("method", ""), document.get("percentile"), document.get("bins"))
+    samples, tensors = document.get("samples"), document.get("tensors")
+    if type(samples) is not int or not isinstance(tensors, dict):
+        raise InputError("it lacks its tensors or its count of samples")
+    return Ranges(method, samples, {name: _range(name, ends) for name, ends in tensors.items()})
+
+
+def _range(name: str, ends: object) -> Range | None:
+    if ends is None:
+        return None
+    is_pair = isinstance(ends, list) and len(ends) == 2 and all(type(end) in (int, float) for end in ends)
+    if isinstance(ends, list) and is_pair and -_LARGEST_FLOAT32 <= ends[0] <= ends[1] <= _LARGEST_FLOAT32:
+        return float(ends[0]), float(ends[1])
+    raise InputError(f"the range of {name!r} is not two finite numbers, the lowest first")

@@ -1,0 +1,111 @@
+"""Which nodes to quantize, and which tensors that takes ranges for."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
+
+from ortkit.errors import InputError
+from ortkit.models.arrays import quoted
+from ortkit.quantization import graphs
+from ortkit.quantization.ranges import Range
+from ortkit.quantization.settings import Scope
+
+USUAL_OPERATORS = frozenset({*QLinearOpsRegistry, *QDQRegistry})
+
+_NO_MEASUREMENT = 1e30
+_MASKS_A_SOFTMAX = -5000
+"""The mildest masks in use are -10,000."""
+
+
+def chosen_nodes(graph: Any, scope: Scope, notes: list[str]) -> list[Any]:
+    """Raises `InputError` for a name that the model lacks, or if no node with floats is left."""
+    present = {node.op_type for node in graph.node}
+    wanted = _known(scope.op_types, present, "operator") or USUAL_OPERATORS
+    operators = wanted - _known(scope.exclude_op_types, present, "operator")
+    names = {node.name for node in graph.node}
+    included, excluded = (_known(given, names, "node") for given in (scope.nodes, scope.exclude_nodes))
+    for node in graph.node:
+        if node.name in included and node.op_type not in wanted:
+            raise InputError(f"{node.name!r} is a {node.op_type}, which is quantized only if --op-types names it")
+    nodes = [node for node in graph.node if node.op_type in operators and node.name in (included or names) - excluded]
+
+    typed = {value.name for value in graphs.values(graph) if _has_type(value)}
+    typed.update(tensor.name for tensor in graph.initializer)
+    remarks = []
+    if untyped := [node.name for node in nodes if not typed.issuperset(graphs.tensors_at(node))]:
+        remarks.append(f"{_staying(untyped)}: onnx can't infer the types there, which --preprocess may.")
+    if inner := [node.name or node.op_type for node in graphs.nested(graph.node) if node.op_type in operators]:
+        remarks.append(f"{_staying(inner)}: the quantizer does not enter If, Loop or Scan.")
+    nodes = [node for node in nodes if typed.issuperset(graphs.tensors_at(node))]
+    if not tensors_of(graph, nodes):
+        reason = " ".join(remarks) or f"Its operators are {quoted(sorted(present))}."
+        raise InputError(f"the model has no node to quantize with these options. {reason}")
+    notes += remarks
+    return nodes
+
+
+def tensors_of(graph: Any, nodes: Iterable[Any]) -> list[str]:
+    floats = graphs.float_activations(graph)
+    return list(dict.fromkeys(name for node in nodes for name in graphs.tensors_at(node) if name in floats))
+
+
+def masks(graph: Any, extents: Mapping[str, Range]) -> set[str]:
+    """The tensors with values that mean "never". A scale that reaches those would round all others to zero."""
+    found = {name for name, (low, high) in extents.items() if not -_NO_MEASUREMENT < low <= high < _NO_MEASUREMENT}
+    makers = {name: node for node in graph.node for name in node.output}
+    pending = [name for node in graph.node if node.op_type in ("Softmax", "LogSoftmax") for name in node.input]
+    while pending:
+        name = pending.pop()
+        if name in extents and extents[name][0] > _MASKS_A_SOFTMAX:
+            continue
+        found.add(name)
+        pending += makers.pop(name).input if name in makers else []
+    return found.intersection(extents)
+
+
+def with_ranges(graph: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | None], notes: list[str]) -> list[Any]:
+    """Those of the nodes whose tensors can all be given a scale."""
+    needed = tensors_of(graph, nodes)
+    if missing := [name for name in needed if name not in ranges]:
+        raise InputError(f"the saved ranges lack {quoted(missing, 3)}: calibrate again with these options")
+    masked = dict.fromkeys(name for name in needed if ranges[name] is None)
+    kept = [node for node in nodes if masked.keys().isdisjoint(graphs.tensors_at(node))]
+    reason = f"no scale fits the masks or infinities in {quoted(masked, 1)}"
+    if not tensors_of(graph, kept):
+        raise InputError(f"no node can be quantized: {reason}")
+    if left := [node.name for node in nodes if not masked.keys().isdisjoint(graphs.tensors_at(node))]:
+        notes.append(f"{_staying(left)}: {reason}.")
+    return kept
+
+
+def _known(given: Sequence[str], present: Collection[str], kind: str) -> frozenset[str]:
+    """A text that is no name may be several, with commas between. An operator need not be in this model."""
+    names = [name for text in given for name in ([text] if text in present else map(str.strip, text.split(",")))]
+    for name in names:
+        if name not in present and name not in (known := {*present, *_absent(kind)}):
+            spellings = {other.lower(): other for other in sorted(known)}
+            close = [spellings[found] for found in difflib.get_close_matches(name.lower(), spellings, 1)]
+            place = "there is" if kind == "operator" else "the model's main graph, after any pre-processing, has"
+            raise InputError(f"{place} no {kind} {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
+    return frozenset(names)
+
+
+def _absent(kind: str) -> Iterator[str]:
+    if kind == "operator":
+        yield from USUAL_OPERATORS
+        yield from (schema.name for schema in onnx.defs.get_all_schemas())
+
+
+def _has_type(value: Any) -> bool:
+    kind = value.type.WhichOneof("value")
+    return bool(value.type.tensor_type.elem_type if kind == "tensor_type" else kind)
+
+
+def _staying(names: Sequence[str]) -> str:
+    count = "1 node stays" if len(names) == 1 else f"{len(names)} nodes stay"
+    return f"{count} in float ({quoted(names, 1)})"

@@ -1,0 +1,74 @@
+"""Sessions on the models in the scratch folder, with failures put in terms of the user's model and samples."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy
+import onnxruntime
+
+from ortkit.errors import InputError, OrtkitError
+from ortkit.logs.scan import recognise
+from ortkit.logs.text import gist
+from ortkit.models import faults
+from ortkit.quantization.samples import Sample
+from ortkit.runtime.session import Session
+from ortkit.target import model as probe
+
+_ONLY_FATAL = 4
+"""Errors are raised, so they need not be logged too."""
+
+
+class Sessions:
+    def __init__(self, original: Path, folder: Path, frugal: bool) -> None:
+        self.folder = folder
+        self._original, self._frugal, self._numbers = original, frugal, itertools.count()
+
+    def options(self, level: str) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+        options.log_severity_level = _ONLY_FATAL
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # which is the order of the graph
+        options.enable_mem_pattern = False  # it keeps a plan for every shape that it has seen
+        options.enable_cpu_mem_arena = options.enable_mem_reuse = not self._frugal
+        return options
+
+    def start(self, device: str) -> str:
+        """Raises `DeviceError` before any work is done, and resolves `auto`. The device's libraries get loaded."""
+        session = Session(probe.serialized(), self.options("DISABLE_ALL"), device=device)
+        session.run(None, {name: numpy.ones(shape, "float32") for name, shape in probe.INPUT_SHAPES.items()})
+        return session.device
+
+    def open(self, skeleton: Any, device: str, options: Any = None) -> Session:
+        """By default nothing is fused, so that each tensor has the values that ONNX Runtime's calibrators see."""
+        path = self.folder / f"model-{next(self._numbers)}.onnx"
+        path.write_bytes(skeleton.SerializeToString())
+        try:
+            return Session(str(path), options or self.options("DISABLE_ALL"), device=device)
+        except OrtkitError:
+            raise
+        except Exception as error:
+            refusal = str(faults.refusal(self._original, error, onnxruntime.__version__))
+            raise _out_of_memory(error) or InputError(refusal.replace(str(path), str(self._original))) from None
+
+
+def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list[Any]:
+    quiet = onnxruntime.RunOptions()
+    quiet.log_severity_level = _ONLY_FATAL
+    try:
+        results: list[Any] = session.run(outputs, sample.feed, quiet)
+    except OrtkitError:
+        raise
+    except Exception as error:
+        raise _out_of_memory(error) or InputError(f"the model fails on {sample.label}: {gist(str(error))}") from None
+    return results
+
+
+def _out_of_memory(error: Exception) -> OrtkitError | None:
+    clue = recognise(str(error), ("device", "model"))
+    if isinstance(error, MemoryError) or (clue and clue.code == "allocation-failed"):
+        return OrtkitError(f"out of memory: use smaller samples, or give --max-memory ({gist(str(error))})")
+    return None

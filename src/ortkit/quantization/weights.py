@@ -1,0 +1,146 @@
+"""Keeps a model's weights in a file, so that its graph, the skeleton, is cheap to copy and rewrite at any size."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortkit.errors import InputError
+from ortkit.models import wire
+from ortkit.quantization import graphs, storage
+
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+_SMALL = 1024
+"""Tensors of fewer bytes stay in the graph, where shape inference can read them."""
+_PAGE = 4096
+_BLOCK = 1 << 20
+_LARGEST_MESSAGE = 2**31 - 2**24
+
+
+class _Store:
+    """A file of external data, being written."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def take(self, tensor: Any, source: BinaryIO, start: int, length: int) -> None:
+        """Makes those bytes of `source` the tensor's data."""
+        _forget_data(tensor)
+        source.seek(start)
+        if length < _SMALL:
+            tensor.raw_data = source.read(length)
+            return
+        self._file.write(bytes(-self._file.tell() % (_PAGE if length >= _BLOCK else 64)))
+        place = {"location": os.path.basename(self._file.name), "offset": self._file.tell(), "length": length}
+        for done in range(0, length, _BLOCK):
+            self._file.write(source.read(min(_BLOCK, length - done)))
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
+
+    def take_own(self, tensor: Any) -> None:
+        is_listed = tensor.data_type == onnx.TensorProto.FLOAT and tensor.float_data
+        data = onnx.numpy_helper.to_array(tensor).tobytes() if is_listed else tensor.raw_data
+        if len(data) >= _SMALL:
+            self.take(tensor, io.BytesIO(data), 0, len(data))
+
+
+def skeleton_of(path: Path, folder: Path) -> Any:
+    """Reads a model whose weights go, a block at a time, to a file in `folder`."""
+    model = onnx.ModelProto()
+    with open(folder / "weights", "wb") as target, open(path, "rb") as file:
+        store = _Store(target)
+        try:
+            inline = _read_but_weights(model, file)
+            for tensor in graphs.stored_tensors(model):
+                if is_external(tensor):
+                    with _external_data(tensor, path.parent) as data:
+                        store.take(tensor, *data)
+                else:
+                    store.take_own(tensor)
+        except (DecodeError, ValueError) as error:
+            raise error if isinstance(error, InputError) else InputError(f"{str(path)!r} is damaged: {error}") from None
+        for tensor, field in inline:
+            store.take(tensor, file, field.start, field.end - field.start)
+    return graphs.copy_of(model)
+
+
+def filled(skeleton: Any, folder: Path) -> Any:
+    """A copy with the weights in it."""
+    model = graphs.copy_of(skeleton)
+    for tensor in filter(is_external, graphs.stored_tensors(model)):
+        with _external_data(tensor, folder) as (file, start, length):
+            _forget_data(tensor)
+            file.seek(start)
+            tensor.raw_data = file.read(length)
+    return model
+
+
+def save(model: Any, path: Path, external_data: bool) -> list[Path]:
+    """Writes a filled model, with external data if that is asked for or needed. Returns the files, its own first."""
+    written = [path]
+    if (
+        external_data
+        or sum(part.ByteSize() for part in (*model.graph.initializer, *model.graph.node)) > _LARGEST_MESSAGE
+    ):
+        with open(storage.data_file(path), "wb") as file:
+            store = _Store(file)
+            for tensor in graphs.stored_tensors(model):
+                store.take_own(tensor)
+            written += [storage.data_file(path)] if file.tell() else []
+    path.write_bytes(model.SerializeToString())
+    return written
+
+
+def is_external(tensor: Any) -> bool:
+    return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def _read_but_weights(model: Any, file: BinaryIO) -> list[tuple[Any, wire.Field]]:
+    """Returns each initializer of the main graph that has raw data, with where in the file that is."""
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+
+        def merge(message: Any, start: int, end: int, but: int) -> Iterator[wire.Field]:
+            for field in wire.fields(content, start, end):
+                if field.number == but:
+                    yield field
+                else:
+                    file.seek(start)  # pages read through the map would count as the process's memory
+                    message.MergeFromString(file.read(field.end - start))
+                start = field.end
+
+        found = []
+        for graph in merge(model, 0, len(content), but=_GRAPH):
+            for initializer in merge(model.graph, graph.start, graph.end, but=_INITIALIZER):
+                tensor = model.graph.initializer.add()
+                data = list(merge(tensor, initializer.start, initializer.end, but=_RAW_DATA))
+                found += [(tensor, field) for field in data if not is_external(tensor)]
+        return found
+
+
+@contextlib.contextmanager
+def _external_data(tensor: Any, folder: Path) -> Iterator[tuple[BinaryIO, int, int]]:
+    """The open file, the offset and the length. Links are followed, since a Hugging Face cache is made of them."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = PurePath(os.path.normpath(entries.get("location", "")))
+    if location.anchor or ".." in location.parts:
+        raise InputError(f"the data of {tensor.name!r} is at {str(location)!r}, which is outside the model's folder")
+    with open(folder / location, "rb") as file:
+        start = int(entries.get("offset", 0))
+        length = int(entries.get("length", os.fstat(file.fileno()).st_size - start))
+        if min(start, length) < 0:
+            raise ValueError(f"the data of {tensor.name!r} has a negative offset or length")
+        yield file, start, length
+
+
+def _forget_data(tensor: Any) -> None:
+    for field in ("raw_data", "float_data", "external_data", "data_location"):
+        tensor.ClearField(field)
