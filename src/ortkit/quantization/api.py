@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 from pathlib import Path
 
 from ortkit.errors import InputError, OrtkitError
 from ortkit.models.files import AnyPath
-from ortkit.quantization import requirements, signals, sizes, storage
+from ortkit.quantization import memory, requirements, signals, sizes, storage
 from ortkit.quantization.report import QuantizationReport
 from ortkit.quantization.settings import COMPARED_SAMPLES, Method, Names, Scheme, Scope, Settings
 from ortkit.runtime import libraries, request
@@ -75,7 +76,8 @@ def quantize(
     _load_libraries(settings)
     from ortkit.quantization.job import Job, Paths
 
-    with signals.unwinding(), storage.scratch() as folder:
+    allocation = memory.unfragmented() if settings.max_memory else contextlib.nullcontext()
+    with signals.unwinding(), storage.scratch() as folder, allocation:
         try:
             return Job(Paths(source, destination, saved, to_save), data, settings, folder).run()
         except MemoryError:

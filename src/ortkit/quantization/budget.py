@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
+import onnxruntime
 
 from ortkit.errors import InputError
 from ortkit.models import arrays
@@ -15,7 +17,9 @@ from ortkit.quantization import graphs, histogram, memory, preparation, sizes, w
 from ortkit.quantization.calibration import observing
 from ortkit.quantization.samples import Sample, Samples
 from ortkit.quantization.sessions import Sessions, run
+from ortkit.target.providers import release_of
 
+_OPSET_THAT_FOLLOWS_RESHAPE = 14
 _MEBIBYTE = 2**20
 _DRIFT = 4 * _MEBIBYTE
 """How much larger the process may be at the start of another run, for which the amount that we name must do too."""
@@ -33,7 +37,7 @@ class _Load(NamedTuple):
     # The factors are upper bounds on what ONNX Runtime 1.16 to 1.32 were measured to take.
     @property
     def overhead(self) -> int:
-        return 24 * _MEBIBYTE + 24_000 * self.nodes
+        return 24 * _MEBIBYTE + 40_000 * self.nodes
 
     @property
     def calibration(self) -> int:
@@ -42,7 +46,9 @@ class _Load(NamedTuple):
 
     @property
     def quantizer(self) -> int:
-        return self.overhead + 2 * self.weights + 5 * self.largest_weight
+        """1.16 makes a Python object of each number in a weight."""
+        copies = 17 if release_of(onnxruntime) < (1, 17) else 5
+        return self.overhead + 2 * self.weights + copies * self.largest_weight
 
     @property
     def comparison(self) -> int:
@@ -87,17 +93,9 @@ class Budget:
 
     def _activations(self, model: Any, sample: Sample, fetched: Sequence[str]) -> Counter[str]:
         """The bytes of each tensor: inferred where onnx can, and else from a run, if what is known leaves room."""
-        shaped = graphs.copy_of(model)
-        for value in shaped.graph.input:
-            if value.name in sample.feed:
-                value.type.tensor_type.shape.ClearField("dim")
-                for size in sample.feed[value.name].shape:
-                    value.type.tensor_type.shape.dim.add(dim_value=size)
-        for value in (*shaped.graph.value_info, *shaped.graph.output):
-            if value.type.HasField("tensor_type"):
-                value.type.tensor_type.ClearField("shape")
         known, unknown = Counter[str](), {}
-        for value in graphs.values(preparation.inferred(shaped, data_prop=True).graph):
+        made = {name for node in model.graph.node for name in node.output}.union(sample.feed)
+        for value in (value for value in graphs.values(_shaped(model, sample).graph) if value.name in made):
             tensor = value.type.tensor_type
             if tensor.HasField("shape") and all(dimension.HasField("dim_value") for dimension in tensor.shape.dim):
                 known[value.name] = _bytes(tensor.elem_type, [dimension.dim_value for dimension in tensor.shape.dim])
@@ -110,6 +108,21 @@ class Budget:
             known.update({name: _bytes(unknown[name], shape.tolist()) for name, shape in zip(unknown, shapes)})
             memory.give_back()
         return known
+
+
+def _shaped(model: Any, sample: Sample) -> Any:
+    """A copy with the shapes that follow from the sample's."""
+    shaped = graphs.copy_of(model)
+    if graphs.opset(model) < _OPSET_THAT_FOLLOWS_RESHAPE:
+        with contextlib.suppress(InputError):
+            shaped = preparation.converted(model, _OPSET_THAT_FOLLOWS_RESHAPE, "shape inference")
+    for value in graphs.values(shaped.graph):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+        if value.name in sample.feed:
+            dimensions = [{"dim_value": size} for size in sample.feed[value.name].shape]
+            value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dimensions))
+    return preparation.inferred(shaped, data_prop=True)
 
 
 def _costs(tensors: Sequence[str], activations: Mapping[str, int]) -> dict[str, int]:

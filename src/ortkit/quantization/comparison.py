@@ -18,8 +18,8 @@ from ortkit.quantization.samples import Sample
 from ortkit.quantization.sessions import Sessions, run
 from ortkit.runtime.session import Session
 
-_BLOCK = 1 << 16
-"""So many elements at a time, because measuring takes ten times their memory."""
+_BLOCK = 1 << 13
+"""So many elements at a time, because measuring takes ten times their memory, and BLAS starts threads for more."""
 
 
 def compare(
@@ -30,7 +30,7 @@ def compare(
     Both run on the CPU, whose kernels compute with integers, unless the float model runs only on `device`.
     """
     try:
-        reference = sessions.open(original, "cpu", sessions.options("DISABLE_ALL"))
+        reference = sessions.open(original, "cpu")
     except InputError:
         if device == "cpu":
             raise

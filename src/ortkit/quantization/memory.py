@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import gc
 import os
 import sys
+from collections.abc import Iterator
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def resident() -> int:
@@ -24,6 +27,23 @@ def resident() -> int:
 
 def give_back() -> None:
     """Returns what one stage has freed to the system, so that the peaks of two stages don't add up."""
-    gc.collect()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    _ask_glibc("malloc_trim", 0)
+
+
+@contextlib.contextmanager
+def unfragmented() -> Iterator[None]:
+    """Has each large block mapped by itself. In glibc's heap, small results pin the freed tensors around them.
+
+    glibc can't be told to adapt its thresholds again, so they are left where that adaptation ends.
+    """
+    _ask_glibc("mallopt", _MMAP_THRESHOLD, 32 << 10)
+    try:
+        yield
+    finally:
+        _ask_glibc("mallopt", _MMAP_THRESHOLD, 32 << 20)
+        _ask_glibc("mallopt", _TRIM_THRESHOLD, 64 << 20)
+
+
+def _ask_glibc(function: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (call := getattr(ctypes.CDLL(None), function, None)):
+        call(*arguments)

@@ -32,7 +32,7 @@ def prepared(original: Any, scheme: Scheme, notes: list[str]) -> Any:
     needed, purpose = _least_opset(model, scheme)
     if 0 < graphs.opset(model) < needed:
         notes.append(f"The model went from opset {graphs.opset(model)} to {needed}, which {purpose} needs.")
-        model = inferred(_converted(model, needed, purpose))
+        model = inferred(converted(model, needed, purpose))
     weights = {tensor.name for tensor in model.graph.initializer}
     for index in reversed(range(len(model.graph.input))):
         if model.graph.input[index].name in weights:  # one that may be overridden is no constant to ONNX Runtime
@@ -74,7 +74,7 @@ def _least_opset(model: Any, scheme: Scheme) -> tuple[int, str]:
     return (13, "--per-channel") if scheme.per_channel and scheme.format == "qdq" else (11, "quantization")
 
 
-def _converted(model: Any, opset: int, purpose: str) -> Any:
+def converted(model: Any, opset: int, purpose: str) -> Any:
     try:
         result = onnx.version_converter.convert_version(model, opset)
     except Exception as error:

@@ -34,6 +34,7 @@ class Sessions:
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # which is the order of the graph
         options.enable_mem_pattern = False  # it keeps a plan for every shape that it has seen
         options.enable_cpu_mem_arena = options.enable_mem_reuse = not self._frugal
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # NumPy needs the cores between runs
         return options
 
     def start(self, device: str) -> str:

@@ -85,7 +85,7 @@ def filled(skeleton: Any, folder: Path) -> Any:
 
 
 def save(model: Any, path: Path, external_data: bool) -> list[Path]:
-    """Writes a filled model, with external data if that is asked for or needed. Returns the files, its own first."""
+    """Uses up a filled model, with external data if that is asked for or needed. Returns the files, its own first."""
     written = [path]
     if (
         external_data
@@ -96,12 +96,32 @@ def save(model: Any, path: Path, external_data: bool) -> list[Path]:
             for tensor in graphs.stored_tensors(model):
                 store.take_own(tensor)
             written += [storage.data_file(path)] if file.tell() else []
-    path.write_bytes(model.SerializeToString())
+    with open(path, "wb") as file:
+        file.writelines(_serialized(model))
     return written
 
 
 def is_external(tensor: Any) -> bool:
     return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def _serialized(model: Any) -> Iterator[bytes]:
+    """Takes the model apart, a weight at a time. To serialize it whole takes twice its memory again."""
+    tensors = list(model.graph.initializer)
+    model.graph.ClearField("initializer")
+    graph = model.graph.SerializeToString()
+    model.ClearField("graph")
+    sizes = [tensor.ByteSize() for tensor in tensors]
+    heads = [_head(_INITIALIZER, size) for size in sizes]
+    yield from (model.SerializeToString(), _head(_GRAPH, len(graph) + sum(sizes) + sum(map(len, heads))), graph)
+    for head, tensor in zip(heads, tensors):
+        yield from (head, tensor.SerializeToString())
+
+
+def _head(field: int, length: int) -> bytes:
+    """The tag of a field that holds a message, and its length in groups of 7 bits."""
+    groups = [length >> shift & 0x7F for shift in range(0, length.bit_length() or 1, 7)]
+    return bytes([field << 3 | wire.DELIMITED, *(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
 def _read_but_weights(model: Any, file: BinaryIO) -> list[tuple[Any, wire.Field]]:
