@@ -12,6 +12,8 @@ from ortkit.quantization.api import quantize
 from ortkit.quantization.report import OutputError, QuantizationReport
 from ortkit.records.text import listing, printable
 
+_LARGE_ERROR = 0.2
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL -o OUT --data DIR [options]"
@@ -74,6 +76,8 @@ def _lines(report: QuantizationReport) -> Iterator[str]:
         yield from ("", f"Error against the float model, on {_samples(report.compared)}:")
         width = max(map(len, report.errors))
         yield from (f"  {name:<{width}}  {_error(error)}" for name, error in report.errors.items())
+    if any(_LARGE_ERROR < error.relative < math.inf for error in report.errors.values() if error.differing is None):
+        yield "That is large. Try --per-channel, --reduce-range, --activation-type int16 or fewer --op-types."
     if report.notes:
         yield from ("", *(f"Note: {note}" for note in report.notes))
 

@@ -126,8 +126,8 @@ def _shaped(model: Any, sample: Sample) -> Any:
 
 
 def _costs(tensors: Sequence[str], activations: Mapping[str, int]) -> dict[str, int]:
-    """Some releases copy each output on its way to NumPy."""
-    return {name: 2 * activations.get(name, 0) + histogram.BYTES for name in tensors}
+    copies = 2 if release_of(onnxruntime) < (1, 20) else 1  # earlier releases copy an output on its way to NumPy
+    return {name: copies * activations.get(name, 0) + histogram.BYTES for name in tensors}
 
 
 def _live(graph: Any, activations: Mapping[str, int]) -> int:

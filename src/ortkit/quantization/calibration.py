@@ -59,6 +59,9 @@ def calibrate(
                 extents[name], ranges[name] = meter.result(origin, method)
         del meter
         memory.give_back()
+    for node in model.graph.node:
+        if node.op_type == "Softmax" and node.output[0] in ranges:  # its rare large values are the ones that matter
+            ranges[node.output[0]] = extents[node.output[0]]
     masks = selection.masks(model.graph, extents)
     return Ranges(method, samples.count, {name: None if name in masks else ranges[name] for name in wanted})
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -25,6 +26,7 @@ from ortkit.target.providers import release_of
 _QUANTIZERS = {"qdq": QDQQuantizer, "qoperator": ONNXQuantizer}
 _TYPES = {member.name[1:].lower(): member for member in QuantType}
 _OPSET_WITH_4_AND_16_BITS = 21
+_HAVE_THEIR_OWN_SCALE = ("Add", "Conv", "Gemm", "MatMul", "Mul")
 
 
 def check_types(scheme: Scheme) -> None:
@@ -37,6 +39,7 @@ def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | Non
     """Uses up `model`, which has its weights in it."""
     chosen, operators = {node.name for node in nodes}, {node.op_type for node in nodes}
     stand_ins = _add_stand_ins(model.graph)
+    chosen -= set(_indispensable_clamps(model.graph, ranges, scheme))
     types = graphs.float_activations(model.graph)
     extras = {"ActivationSymmetric": scheme.symmetric_activations, "WeightSymmetric": scheme.symmetric_weights}
     extras["UseQDQContribOps"] = not scheme.has_8_bits and graphs.opset(model) < _OPSET_WITH_4_AND_16_BITS
@@ -75,6 +78,18 @@ def _data(ends: Range, dtype: str) -> Any:
     limit = numpy.finfo(dtype).max
     lowest, highest = ends if release_of(onnxruntime) < (1, 17) else numpy.clip(ends, -limit, limit).astype(dtype)
     return TensorData(lowest=lowest, highest=highest)
+
+
+def _indispensable_clamps(graph: Any, ranges: Mapping[str, Range | None], scheme: Scheme) -> Iterator[str]:
+    """The quantizer drops a ReLU or a Clip, and trusts its input's scale to do the work. These it must not."""
+    readers = Counter(name for node in graph.node for name in set(node.input))
+    rescaled = {name for node in graph.node if node.op_type in _HAVE_THEIR_OWN_SCALE for name in node.output}
+    for node in graph.node:
+        if node.op_type in ("Relu", "Clip") and (ends := ranges.get(node.output[0])):
+            scale_clamps = ends[1] > 0 if node.op_type == "Relu" else ends[0] <= 0 <= ends[1] and any(ends)
+            owns_the_scale = scheme.format == "qdq" or (readers[node.input[0]] == 1 and node.input[0] in rescaled)
+            if not (scale_clamps and owns_the_scale):
+                yield node.name
 
 
 def _add_stand_ins(graph: Any) -> set[str]:
