@@ -1,0 +1,49 @@
+"""The memory of this process."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+def resident() -> int:
+    """Bytes in memory now or, on macOS, at the most so far."""
+    if sys.platform == "win32":
+        counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, of which the third word is the working set
+        ctypes.WinDLL("kernel32").K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
+        return int(counters[2])
+    if sys.platform == "linux":
+        with open("/proc/self/statm", encoding="ascii") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def give_back() -> None:
+    """Returns what one stage has freed to the system, so that the peaks of two stages don't add up."""
+    _ask_glibc("malloc_trim", 0)
+
+
+@contextlib.contextmanager
+def unfragmented() -> Iterator[None]:
+    """Has each large block mapped by itself. In glibc's heap, small results pin the freed tensors around them.
+
+    glibc can't be told to adapt its thresholds again, so they are left where that adaptation ends.
+    """
+    _ask_glibc("mallopt", _MMAP_THRESHOLD, 32 << 10)
+    try:
+        yield
+    finally:
+        _ask_glibc("mallopt", _MMAP_THRESHOLD, 32 << 20)
+        _ask_glibc("mallopt", _TRIM_THRESHOLD, 64 << 20)
+
+
+def _ask_glibc(function: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (call := getattr(ctypes.CDLL(None), function, None)):
+        call(*arguments)
