@@ -155,6 +155,45 @@ def test_the_tolerance_suits_the_arithmetic(body, device, result, verdict):
     assert comparison.judge({"y": result}, {"y": NOISE})[0].verdict == verdict
 
 
+HALF, QUANTIZED = "h = Cast<to = 10>(x) y = Cast<to = 1>(h)", "q, s, z = DynamicQuantizeLinear(x) y = Cast<to = 1>(q)"
+RESIZED = "s = Shape(x) f = Cast<to = 1>(s) n = Cast<to = 7>(f) y = Resize(x, , , n)"
+PEAK, MASK = numpy.exp(9 * NOISE) / numpy.exp(9 * NOISE).sum(), (NOISE > 2).astype("int64")
+SCORES = numpy.tile(PEAK, (8, 1))
+BOXES = 300 + 100 * NOISE
+
+
+def beside(first, rest):
+    return numpy.vstack([numpy.broadcast_to(first, NOISE.shape), rest], dtype="float32")
+
+
+@pytest.mark.parametrize(
+    ("body", "reference", "close", "wrong"),
+    [
+        pytest.param(QUANTIZED, PEAK, PEAK * (1 + NOISE[::-1] / 10), PEAK[::-1], id="another class"),
+        pytest.param(QUANTIZED, PEAK, PEAK * 0.9, PEAK * 0, id="no class"),
+        pytest.param("y = ArgMax(x)", MASK, (NOISE > 2.1).astype("int64"), MASK * 0, id="a sparse mask"),
+        pytest.param(HALF, 30 + NOISE, 30.2 + NOISE, 30 - NOISE, id="an offset"),
+        pytest.param(HALF, beside(-65504, NOISE), beside(-65504, NOISE * 1.02), beside(-65504, NOISE + 1), id="masked"),
+        pytest.param(
+            "y = Neg(x)", beside(BOXES, SCORES), beside(BOXES + 1, SCORES), beside(BOXES, SCORES + 0.5), id="boxes"
+        ),
+        pytest.param("y = Neg(x)", with_first(0), with_first(0.05), with_first(0.3), id="an outlier"),
+        pytest.param(RESIZED, with_first(0), with_first(0.05), with_first(3), id="a rounded shape"),
+        pytest.param(
+            "y = Round(x)",
+            beside(-numpy.inf, NOISE),
+            beside(-numpy.inf, with_first(1)),
+            beside(-numpy.inf, with_first(numpy.nan)),
+            id="NaN beside infinity",
+        ),
+    ],
+)
+def test_a_wide_tolerance_lets_rounding_through_but_no_wrong_result(body, reference, close, wrong):
+    comparison = Comparison(flow_of(f"(float[n] x) => (float[n] y) {{ {body} }}"), "cuda")
+    verdicts = [comparison.judge({"y": result}, {"y": reference})[0].verdict for result in (close, wrong)]
+    assert verdicts == ["agrees", "differs"]
+
+
 @pytest.mark.parametrize(
     ("result", "verdict"),
     [

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy
@@ -27,6 +28,8 @@ _OF_A_DEVICE = {
 }
 """What these providers may compute float32 in, unasked."""
 _OF_AN_ELEMENT = {10: FLOAT16, 16: BFLOAT16}
+_INDICES = (6, 7, 9)
+"""int32, int64 and bool."""
 _QUANTIZING = ("QLinear", "Quantize", "Dequantize", "DynamicQuantize", "MatMulInteger", "MatMulNBits", "QAttention")
 _DECIDING = frozenset(
     {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK", "Unique"}
@@ -35,6 +38,11 @@ _DECIDING = frozenset(
 )
 """Operators whose result jumps when a float moves by its last bit."""
 _SHARE_OF_NEAR_TIES, _SHARE_OF_OUTLIERS = 0.05, 0.01
+_FARTHEST_OUTLIER = 10
+"""In tolerances."""
+_MOST_DISTORTION = 0.5
+_MOST_SETTINGS = 16
+"""The elements of a constant that is a factor or a threshold, and no weight."""
 
 
 class Comparison:
@@ -66,14 +74,14 @@ class Comparison:
         if len(ours) != len(theirs):
             errors = [agreement.TOTAL]
         worst = agreement.Error(*map(max, zip(agreement.NONE, *errors))) if errors else agreement.NONE
-        spoiled = _has_invalid(ours) and not _has_invalid(theirs)
-        judged = Agreement(name, "agrees", *worst, *precision)
-        if not spoiled and worst.differing <= _excusable_share(worst, precision, is_decided):
-            return judged._replace(note="rounding explains that" if worst.differing else "")
-        if not spoiled and name in self._random:
-            return judged._replace(verdict="random")
-        note = "NaN or infinity where the CPU has none" if spoiled else _misfit(ours, theirs)
-        return judged._replace(verdict="differs", note=note or "it follows a rounding or a choice" * is_decided)
+        judged = Agreement(name, "differs", *worst, *precision)
+        if any(_has(kind, ours) and not _has(kind, theirs) for kind in (numpy.isnan, numpy.isinf)):
+            return judged._replace(note="NaN or infinity where the CPU has none")
+        if worst.differing > _excusable_share(worst, precision, is_decided):
+            note = _misfit(ours, theirs) or "it follows a rounding or a choice" * is_decided
+        elif not (worst.largest and (note := _beyond_rounding(ours, theirs, precision, is_decided))):
+            return judged._replace(verdict="agrees", note="rounding explains that" * bool(worst.differing))
+        return judged._replace(verdict="random") if name in self._random else judged._replace(note=note)
 
 
 def arrays_in(output: Any, as_levels: bool = False) -> Iterator[Any]:
@@ -95,8 +103,22 @@ def _excusable_share(error: agreement.Error, precision: Precision, is_decided: b
     return _SHARE_OF_OUTLIERS if precision > FLOAT32 and error.relative <= precision.tolerance / 2 else 0
 
 
+def _beyond_rounding(ours: list[Any], theirs: list[Any], precision: Precision, is_decided: bool) -> str:
+    """What is wrong with an output although few of its values are, if any."""
+    for pair in zip(ours, theirs):
+        if agreement.distortion(*pair) > _MOST_DISTORTION:
+            return "but its pattern is not the CPU's"
+        if not is_decided and agreement.measure(*pair, _FARTHEST_OUTLIER * precision.tolerance).differing:
+            return "some of them far beyond"
+    return ""
+
+
 def _decisions(flow: Flow) -> set[Value]:
-    floats = flow.downstream(flow.of_type(FLOATS))
+    """Those on data. Floats that come only from shapes and masks are the same on any device."""
+    inputs = (flow.values[name] for name, type in flow.graph.inputs.items() if type.element not in _INDICES)
+    weights = (value for value, tensor in flow.constants.items() if math.prod(tensor.dims) > _MOST_SETTINGS)
+    data = flow.downstream([*inputs, *flow.of_type(FLOATS).intersection(weights)])
+    floats = flow.downstream(flow.of_type(FLOATS)) & data
     return {
         value
         for step in flow.steps
@@ -107,8 +129,8 @@ def _decisions(flow: Flow) -> set[Value]:
     }
 
 
-def _has_invalid(arrays: list[Any]) -> bool:
-    return any(array.dtype.kind == "f" and not numpy.isfinite(array).all() for array in arrays)
+def _has(kind: Callable[[Any], Any], arrays: list[Any]) -> bool:
+    return any(array.dtype.kind == "f" and kind(array).any() for array in arrays)
 
 
 def _misfit(ours: list[Any], theirs: list[Any]) -> str:

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy
 
-_MASK_VALUE = 1e9
-"""Models mark what is ruled out with numbers such as -1e9 or the lowest float. Those say nothing of the scale."""
+_LOWEST, _HIGHEST = -9e3, 1e9
+"""Models mark what is ruled out with numbers such as -10000 or the lowest float. Those say nothing of the scale."""
 _LEAST_SCALE = 1e-3
 """Below this, an output is taken for what is left when larger numbers cancel."""
+_LEAST_SAMPLE = 20
+"""Fewer values than this have no scale or pattern to speak of."""
+_QUIETEST_SLICE, _LEAST_SPREAD, _LEAST_MINORITY = 0.03, 0.02, 0.002
+"""As shares of the whole. Below them, rounding can outweigh the signal."""
 
 
 class Error(NamedTuple):
@@ -31,13 +35,12 @@ TOTAL = Error(math.inf, math.inf, 1.0)
 def measure(result: Any, reference: Any, tolerance: float = 0.0) -> Error:
     """Compares two arrays. If their shapes differ, the error is `TOTAL`.
 
-    A float is within `tolerance` if it is off by no more than that share of its own size plus the typical size in the
-    reference. Integers, booleans and strings must be equal. A NaN equals a NaN.
+    A float is within `tolerance` if it is off by no more than that share of its own size plus the typical size in its
+    part of the reference. Integers, booleans and strings must be equal. A NaN equals a NaN.
     """
-    result, reference = numpy.asarray(result), numpy.asarray(reference)
-    if result.shape != reference.shape:
+    if numpy.shape(result) != numpy.shape(reference):
         return TOTAL
-    result, reference = result.ravel(), reference.ravel()
+    result, reference = numpy.atleast_1d(result, reference)
     unequal = (result != reference) & ((result == result) | (reference == reference))
     if not unequal.any():
         return NONE
@@ -48,7 +51,7 @@ def measure(result: Any, reference: Any, tolerance: float = 0.0) -> Error:
         distances = numpy.nan_to_num(abs(ours - theirs), nan=math.inf, posinf=math.inf)
         sizes = abs(reference[numpy.isfinite(reference)].astype("float64"))
         if reference.dtype.kind == "f":
-            allowed = tolerance * (abs(theirs) + _typical(sizes))
+            allowed = tolerance * (abs(theirs) + _typical(reference)[unequal])
             differing = int((numpy.isinf(distances) | (distances > allowed)).sum())
         else:
             distances, differing = numpy.maximum(distances, 1), distances.size  # float64 can't tell large ones apart
@@ -56,9 +59,42 @@ def measure(result: Any, reference: Any, tolerance: float = 0.0) -> Error:
     return Error(float(distances.max()), relative, differing / reference.size)
 
 
-def _typical(sizes: Any) -> float:
-    ordinary = sizes[sizes < _MASK_VALUE]
-    return max(_norm(ordinary) / math.sqrt(ordinary.size or 1), _LEAST_SCALE)
+def distortion(result: Any, reference: Any) -> float:
+    """How much of the reference's pattern is lost in an array of its shape: 0 if none, and 1 for a constant.
+
+    This sees what a count of wrong values can't: a peak that has moved, a sparse mask gone, noise on a large offset.
+    """
+    if reference.size < _LEAST_SAMPLE:
+        return 0.0
+    if reference.dtype.kind != "f" or all(numpy.isin(array, (0, 1)).all() for array in (result, reference)):
+        minority = 1 - numpy.unique(reference, return_counts=True)[1].max() / reference.size
+        return float((result != reference).mean() / max(minority, _LEAST_MINORITY))
+    ours, theirs = result.astype("float64"), reference.astype("float64")
+    kept = _is_ordinary(theirs) & numpy.isfinite(ours)
+    if not kept.any():
+        return 0.0
+    ours, theirs = ours[kept].clip(2 * _LOWEST, 2 * _HIGHEST), theirs[kept]
+    spread = max(theirs.std(), _LEAST_SPREAD * max(abs(theirs.mean()), _LEAST_SCALE))
+    return float((ours - theirs).std() / spread)
+
+
+def _typical(reference: Any) -> Any:
+    """For each element, the root mean square of the quietest slice that it is in: scores may lie beside pixels."""
+    values = reference.astype("float64")
+    is_ordinary, axes = _is_ordinary(values), range(values.ndim)
+    squares = numpy.where(is_ordinary, values, 0) ** 2
+
+    def root_mean_square(over: tuple[int, ...]) -> Any:
+        return numpy.sqrt(squares.sum(over, keepdims=True) / is_ordinary.sum(over, keepdims=True).clip(1))
+
+    typical = whole = root_mean_square(tuple(axes))
+    for axis in (axis for axis in axes if values.size >= _LEAST_SAMPLE * values.shape[axis]):
+        typical = numpy.minimum(typical, root_mean_square(tuple(other for other in axes if other != axis)))
+    return numpy.broadcast_to(typical.clip(max(_QUIETEST_SLICE * whole.item(), _LEAST_SCALE)), values.shape)
+
+
+def _is_ordinary(values: Any) -> Any:
+    return (values > _LOWEST) & (values < _HIGHEST)
 
 
 def _norm(sizes: Any) -> float:
