@@ -172,7 +172,7 @@ def beside(first, rest):
         pytest.param(QUANTIZED, PEAK, PEAK * (1 + NOISE[::-1] / 10), PEAK[::-1], id="another class"),
         pytest.param(QUANTIZED, PEAK, PEAK * 0.9, PEAK * 0, id="no class"),
         pytest.param("y = ArgMax(x)", MASK, (NOISE > 2.1).astype("int64"), MASK * 0, id="a sparse mask"),
-        pytest.param(HALF, 30 + NOISE, 30.2 + NOISE, 30 - NOISE, id="an offset"),
+        pytest.param(HALF, 30 + NOISE, 30.2 + NOISE, 30 + NOISE[::-1], id="an offset"),
         pytest.param(HALF, beside(-65504, NOISE), beside(-65504, NOISE * 1.02), beside(-65504, NOISE + 1), id="masked"),
         pytest.param(
             "y = Neg(x)", beside(BOXES, SCORES), beside(BOXES + 1, SCORES), beside(BOXES, SCORES + 0.5), id="boxes"
@@ -246,6 +246,15 @@ def test_bars_are_to_scale_in_any_encoding_and_a_model_cannot_drive_the_terminal
     assert "\x1b" not in plain
     assert [len(bar) for bar in re.findall("#+", plain)] == [30, 10, 5, 5]
     assert f" {'█' * 10}▌ " in blocks
+
+
+@pytest.mark.parametrize("output", [NOISE * numpy.nan, NOISE[:0], [], None], ids=["NaN", "empty", "no tensors", "none"])
+def test_an_output_with_nothing_in_it_is_not_said_to_agree(output):
+    report = report_with(run=1)
+    report.outputs = Comparison(flow_of(models.WHOLE), "cuda").judge({"y": output}, {"y": output})
+    text = check_report.terminal(report, False, None)
+    assert (report.ok, "agree" in text) == (True, False)
+    assert "Advice: Check again with --inputs" in text
 
 
 def test_an_infinite_error_is_null_in_json():

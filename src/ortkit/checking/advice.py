@@ -38,12 +38,14 @@ def advice(report: Report) -> str:
     if wrong := report.disagreements:
         first = "check again with real --inputs, then " * any(one.generated for one in report.inputs)
         return f"Don't rely on {wrong[0].name!r} from {device}: {first}try another release of ONNX Runtime."
+    if {output.verdict for output in report.outputs} == {"unknown"} and not report.device_is_idle:
+        return "Check again with --inputs on which the model gives a result: these leave nothing to compare."
     if operators:
         named = listing([*operators[:_MOST_NAMED], *["others"] * (len(operators) > _MOST_NAMED)])
         return f"Replace {named} with operators or types that {device} has, or move that work out of the model."
     if device == "cpu":
         return "To check a GPU, name it with --device; if it can't be had, that says why."
-    return _on_speed(report)
+    return _on_speed(report) if report.placement else "Stay on the CPU: the outputs are constants, or the inputs."
 
 
 def _on_speed(report: Report) -> str:
@@ -60,7 +62,7 @@ def _results(report: Report) -> str:
     verdicts = {output.verdict for output in report.outputs}
     if "agrees" not in verdicts:
         return "the results can't be compared"
-    return "the results agree" + " as far as they are not random" * ("random" in verdicts)
+    return "the results agree" + " as far as they can be compared" * (len(verdicts) > 1)
 
 
 def _speed(report: Report) -> str:

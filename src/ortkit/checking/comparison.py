@@ -41,6 +41,7 @@ _SHARE_OF_NEAR_TIES, _SHARE_OF_OUTLIERS = 0.05, 0.01
 _FARTHEST_OUTLIER = 10
 """In tolerances."""
 _MOST_DISTORTION = 0.5
+_CHANCE = "it changes from run to run"
 _MOST_SETTINGS = 16
 """The elements of a constant that is a factor or a threshold, and no weight."""
 
@@ -60,7 +61,7 @@ class Comparison:
 
     def learn_what_varies(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
         """From two runs on the CPU. They show chance that no operator's name does, as in a `Dropout` that trains."""
-        self._random |= {output.name for output in self.judge(second, first) if output.verdict != "agrees"}
+        self._random |= {output.name for output in self.judge(second, first) if output.verdict == "differs"}
 
     def judge(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> tuple[Agreement, ...]:
         return tuple(self._judge(name, results[name], reference) for name, reference in expected.items())
@@ -79,9 +80,13 @@ class Comparison:
             return judged._replace(note="NaN or infinity where the CPU has none")
         if worst.differing > _excusable_share(worst, precision, is_decided):
             note = _misfit(ours, theirs) or "it follows a rounding or a choice" * is_decided
-        elif not (worst.largest and (note := _beyond_rounding(ours, theirs, precision, is_decided))):
+        elif worst.largest and (flaw := _beyond_rounding(ours, theirs, precision, is_decided)):
+            note = flaw
+        elif not any(map(_tells_something, theirs)):
+            return judged._replace(verdict="unknown", note="on these inputs it is empty, or all NaN or infinite")
+        else:
             return judged._replace(verdict="agrees", note="rounding explains that" * bool(worst.differing))
-        return judged._replace(verdict="random") if name in self._random else judged._replace(note=note)
+        return judged._replace(verdict="random", note=_CHANCE) if name in self._random else judged._replace(note=note)
 
 
 def arrays_in(output: Any, as_levels: bool = False) -> Iterator[Any]:
@@ -131,6 +136,10 @@ def _decisions(flow: Flow) -> set[Value]:
 
 def _has(kind: Callable[[Any], Any], arrays: list[Any]) -> bool:
     return any(array.dtype.kind == "f" and kind(array).any() for array in arrays)
+
+
+def _tells_something(array: Any) -> bool:
+    return bool(numpy.isfinite(array).any() if array.dtype.kind == "f" else array.size)
 
 
 def _misfit(ours: list[Any], theirs: list[Any]) -> str:

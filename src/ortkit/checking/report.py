@@ -52,7 +52,7 @@ class Copies(NamedTuple):
 
 class Agreement(NamedTuple):
     name: str
-    verdict: Literal["agrees", "differs", "random"]
+    verdict: Literal["agrees", "differs", "random", "unknown"]
     largest_error: float
     relative_error: float
     differing: float

@@ -72,13 +72,13 @@ def _copies(copies: Copies) -> str:
 def _outputs(report: Report) -> list[str]:
     if not report.outputs:
         return ["unknown, as the CPU can't run this model"]
-    worst_first = sorted(report.outputs, key=lambda output: ("differs", "random", "agrees").index(output.verdict))
+    worst_first = sorted(report.outputs, key=lambda output: (output.verdict != "differs", output.verdict == "agrees"))
     return _abridged(aligned((output.name, output.verdict, _errors(output)) for output in worst_first))
 
 
 def _errors(output: Agreement) -> str:
-    if output.verdict == "random":
-        return "it changes from run to run, so there is nothing to compare"
+    if output.verdict in ("random", "unknown"):
+        return f"{output.note}, so there is nothing to compare"
     if not output.largest_error:
         return "identical"
     bound = f"beyond {output.tolerance:.1%} ({output.precision})" if output.tolerance else "unequal"
