@@ -95,9 +95,23 @@ def test_a_decoder_s_mask_covers_the_new_tokens_and_the_past(wanted, lengths):
     assert [shape[1] for shape in shapes.choose(flow_of(models.DECODER), wanted, USUAL).values()] == lengths
 
 
-def test_the_first_layer_s_weights_settle_an_open_size():
-    flow = flow_of("(float[b, bins, t] x) => (float[] y) { y = Conv<group = 2>(x, k) }", k=numpy.ones((4, 40, 3)))
-    assert shapes.choose(flow, {}, USUAL) == {"x": (1, 80, 32)}
+@pytest.mark.parametrize(
+    ("inputs", "body", "chosen"),
+    [
+        ("float[b, bins, t] x", "y = Conv<group = 2>(x, k)", [(1, 80, 32)]),
+        ("float[] x", "y = Conv(x, k)", [(1, 40, 32)]),
+        ("float[?, ?, ?] x, float mean", "centred = Sub(x, mean) y = ConvTranspose(centred, k)", [(1, 4, 32), ()]),
+        ("float[T, B, F] x, float[1, B, 8] h", "y = LSTM(x, k, k, , , h)", [(32, 1, 3), (1, 1, 8)]),
+        ("float[n, F] x, float[n, F] other", "y = MatMul(x, k)", [(1, 40), (1, 40)]),
+    ],
+)
+def test_the_first_layer_s_weights_settle_an_open_size(inputs, body, chosen):
+    flow = flow_of(f"({inputs}) => (float[] y) {{ {body} }}", k=numpy.ones((4, 40, 3)))
+    assert list(shapes.choose(flow, {}, USUAL).values()) == chosen
+
+
+def test_the_weights_do_not_overrule_the_user():
+    assert shapes.choose(flow_of(models.WHOLE.replace("8] x", "m] x")), {"m": (5,)}, USUAL) == {"x": (1, 5)}
 
 
 @pytest.mark.parametrize(

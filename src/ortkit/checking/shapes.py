@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ortkit.binaries.graph import Dimension, Graph, Type
-from ortkit.checking.flow import Flow
+from ortkit.checking.flow import Flow, Step
 from ortkit.checking.report import Shape
 from ortkit.errors import InputError
 from ortkit.models.arrays import admits, quoted, shape_text, type_text
@@ -20,10 +20,22 @@ class Scale(NamedTuple):
     """Of an image."""
 
 
+class _Need(NamedTuple):
+    """What a layer needs of its data."""
+
+    rank: int
+    axis: int
+    size: int
+
+
+_KEEPS_THE_SHAPE = frozenset(
+    {"Add", "Cast", "Clip", "Div", "Dropout", "Identity", "Mul", "Sub"}
+    | {"BatchNormalization", "DequantizeLinear", "LayerNormalization", "QuantizeLinear"}
+)
 _CACHE = re.compile(r"past|cache", re.IGNORECASE)
 _TOTAL = re.compile(r"total|past.*\+|\+.*past", re.IGNORECASE)
 _BATCH = re.compile(r"batch|^b$", re.IGNORECASE)
-_LENGTH = re.compile(r"seq|len|token|time|frame", re.IGNORECASE)
+_LENGTH = re.compile(r"seq|len|token|time|frame|^t$", re.IGNORECASE)
 _CHANNELS = 3
 
 
@@ -48,12 +60,11 @@ def check(wanted: Mapping[str, Shape], graph: Graph, given: Iterable[str]) -> No
 
 def choose(flow: Flow, wanted: Mapping[str, Shape], scale: Scale) -> dict[str, Shape]:
     """A symbol has one size in all the inputs that share it."""
-    inputs = {name: _dims(name, type, flow) for name, type in flow.graph.required_inputs.items()}
-    sizes = {name: shape[0] for name, shape in wanted.items() if name not in flow.graph.inputs}
-    for name, dims in inputs.items():
-        for dim, size in zip(dims, wanted.get(name, ())):
-            if isinstance(dim, str):
-                sizes.setdefault(dim, size)
+    inputs, sizes = {}, {}
+    for name, type in flow.graph.required_inputs.items():
+        inputs[name], settled = _dims(name, type, flow)
+        sizes.update(settled)
+    sizes.update((symbol, stated[0]) for symbol, stated in sizes_of_symbols(flow.graph, wanted).items())
     _fit_a_decoder(inputs, sizes, scale)
 
     def size_of(name: str, axis: int) -> int:
@@ -68,29 +79,47 @@ def choose(flow: Flow, wanted: Mapping[str, Shape], scale: Scale) -> dict[str, S
     return {name: wanted.get(name, shapes[name]) for name in inputs}
 
 
+def sizes_of_symbols(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, list[int]]:
+    """Each size that these shapes give to each symbol, those under its own name first. A model may accept several."""
+    sizes = {name: [shape[0]] for name, shape in shapes.items() if name not in graph.inputs}
+    for name, type in graph.inputs.items():
+        for dim, size in zip(tensor_in(type).dims or (), shapes.get(name, ())):
+            if isinstance(dim, str) and size not in sizes.setdefault(dim, []):
+                sizes[dim].append(size)
+    return sizes
+
+
 def tensor_in(type: Type) -> Type:
     return tensor_in(type.inner) if type.inner else type
 
 
-def _dims(name: str, type: Type, flow: Flow) -> list[Dimension]:
-    """With any open size that the weights of the first layer settle."""
+def _dims(name: str, type: Type, flow: Flow) -> tuple[list[Dimension], dict[str, int]]:
+    """With any open size that the weights of the first layer settle, and the symbols that this settles."""
+    copies = flow.copies_of([flow.values[name]], _KEEPS_THE_SHAPE)
+    layers = (step for value in copies for step in flow.readers.get(value, ()) if step.inputs[0] == value)
+    needs = [need for step in layers if (need := _need_of(step, flow))]
     stated = tensor_in(type).dims
-    dims: list[Dimension] = [None, None] if stated is None else list(stated)
-    for step in flow.readers.get(flow.values[name], ()):
-        weights = flow.constants.get(step.inputs[1]) if len(step.inputs) > 1 else None
-        if weights and len(weights.dims) > 1 and len(dims) > 1:
-            settled = {
-                "Conv": (1, weights.dims[1] * step.node.integers.get("group", 1)),
-                "Gemm": (
-                    1 - bool(step.node.integers.get("transA")),
-                    weights.dims[bool(step.node.integers.get("transB"))],
-                ),
-                "MatMul": (-1, weights.dims[-2]),
-            }
-            if step.node.operator in settled:
-                axis, size = settled[step.node.operator]
-                dims[axis] = size
-    return dims
+    dims: list[Dimension] = [None] * (needs[0].rank if needs else 2) if stated is None else list(stated)
+    symbols = {}
+    for _, axis, size in needs if len(dims) > 1 else ():
+        if isinstance(dim := dims[axis], str):
+            symbols[dim] = size
+        dims[axis] = dim or size
+    return dims, symbols
+
+
+def _need_of(layer: Step, flow: Flow) -> _Need | None:
+    weights = flow.constants.get(layer.inputs[1]) if len(layer.inputs) > 1 else None
+    if not weights or len(weights.dims) < 2:
+        return None
+    sizes, setting = weights.dims, layer.node.integers.get
+    return {
+        "Conv": _Need(len(sizes), 1, sizes[1] * setting("group", 1)),
+        "ConvTranspose": _Need(len(sizes), 1, sizes[0]),
+        "Gemm": _Need(2, 1 - bool(setting("transA")), sizes[bool(setting("transB"))]),
+        "MatMul": _Need(2, -1, sizes[-2]),
+        **dict.fromkeys(("GRU", "LSTM", "RNN"), _Need(3, -1, sizes[-1])),
+    }.get(layer.node.operator)
 
 
 def _fit_a_decoder(inputs: Mapping[str, Sequence[Dimension]], sizes: dict[str, int], scale: Scale) -> None:
