@@ -6,11 +6,11 @@ import re
 import numpy
 import pytest
 
-from ortkit.checking import advice, shapes, timing
+from ortkit.checking import advice, inputs, shapes, timing
 from ortkit.checking.comparison import Comparison
 from ortkit.checking.flow import Flow
 from ortkit.checking.placement import Roles
-from ortkit.checking.report import Agreement, CpuNode, Report, Timing
+from ortkit.checking.report import Agreement, CpuNode, Report, Request, Timing
 from ortkit.checking.trace import Kernel
 from ortkit.checking.values import Values
 from ortkit.cli import check_report, main
@@ -26,8 +26,8 @@ def flow_of(graph, **initializers):
     return Flow(models.structure(models.build(graph, **initializers)).graph)
 
 
-def taking(inputs):
-    return flow_of(f"({inputs}) => (float y) {{ y = Constant<value = float {{0}}>() }}")
+def taking(ports):
+    return flow_of(f"({ports}) => (float y) {{ y = Constant<value = float {{0}}>() }}")
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_nameless_nodes_are_told_apart_by_position_and_branches_by_scope():
 
 
 @pytest.mark.parametrize(
-    ("inputs", "wanted", "chosen"),
+    ("ports", "wanted", "chosen"),
     [
         ("float[N, C, H, W] x", {}, [(1, 3, 224, 224)]),
         ("float[?, ?, ?, 3] x", {}, [(1, 224, 224, 3)]),
@@ -79,8 +79,8 @@ def test_nameless_nodes_are_told_apart_by_position_and_branches_by_scope():
         ("float[seq, batch, 5] x", {"batch": (8,)}, [(32, 8, 5)]),
     ],
 )
-def test_shapes(inputs, wanted, chosen):
-    assert list(shapes.choose(taking(inputs), wanted, USUAL).values()) == chosen
+def test_shapes(ports, wanted, chosen):
+    assert list(shapes.choose(taking(ports), wanted, USUAL).values()) == chosen
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_decoder_s_mask_covers_the_new_tokens_and_the_past(wanted, lengths):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "body", "chosen"),
+    ("ports", "body", "chosen"),
     [
         ("float[b, bins, t] x", "y = Conv<group = 2>(x, k)", [(1, 80, 32)]),
         ("float[] x", "y = Conv(x, k)", [(1, 40, 32)]),
@@ -105,8 +105,8 @@ def test_a_decoder_s_mask_covers_the_new_tokens_and_the_past(wanted, lengths):
         ("float[n, F] x, float[n, F] other", "y = MatMul(x, k)", [(1, 40), (1, 40)]),
     ],
 )
-def test_the_first_layer_s_weights_settle_an_open_size(inputs, body, chosen):
-    flow = flow_of(f"({inputs}) => (float[] y) {{ {body} }}", k=numpy.ones((4, 40, 3)))
+def test_the_first_layer_s_weights_settle_an_open_size(ports, body, chosen):
+    flow = flow_of(f"({ports}) => (float[] y) {{ {body} }}", k=numpy.ones((4, 40, 3)))
     assert list(shapes.choose(flow, {}, USUAL).values()) == chosen
 
 
@@ -127,6 +127,13 @@ def test_the_weights_do_not_overrule_the_user():
 def test_a_bad_shape(wanted, words):
     with pytest.raises(InputError, match=re.escape(words)):
         shapes.check(wanted, flow_of(models.WHOLE).graph, ())
+
+
+def test_a_symbol_with_two_sizes_is_named_if_the_model_fails():
+    flow = taking("float[n] a, float[n] b")
+    request = Request("model.onnx", flow.graph, "cpu", {"a": (2,), "n": (3,)}, None, 1)
+    with pytest.raises(InputError, match="a bad shape: 'n' is both 2 and 3"):
+        inputs.find(request, flow, lambda feed: {"y": feed["a"] + feed["b"]})
 
 
 def test_token_ids_span_their_table_and_are_the_same_each_time():

@@ -42,7 +42,7 @@ def find(request: Request, flow: Flow, run: Callable[[Feed], Results]) -> tuple[
             except OrtkitError:
                 raise
             except Exception as error:
-                failures.append(_failure(_described(feed, flow.graph, given), error))
+                failures.append(_failure(flow.graph, _described(feed, flow.graph, given), error))
                 continue
             worked.append((feed, _described(feed, flow.graph, given), results))
             if not _has_nan(results):
@@ -88,11 +88,16 @@ def _described(feed: Feed, graph: Graph, given: Feed) -> tuple[Input, ...]:
     return tuple(describe(name) for name in graph.inputs if name in feed)
 
 
-def _failure(inputs: tuple[Input, ...], error: Exception) -> InputError:
+def _failure(graph: Graph, inputs: tuple[Input, ...], error: Exception) -> InputError:
     listed = [f"{one.name!r} {arrays.shape_text(one.shape or ())}" for one in inputs[:_MOST_LISTED]]
     tried = ", ".join(listed + ["..."] * (len(inputs) > _MOST_LISTED)) or "no inputs"
     cure = "; give another --shape, or real values with --inputs" * any(one.generated for one in inputs)
-    return InputError(f"the model does not run on {tried} (a bad shape or value{cure}): {words_of(error)}")
+    symbols = shapes.sizes_of_symbols(graph, {one.name: one.shape or () for one in inputs})
+    clashes = (
+        f"a bad shape: {name!r} is both {sizes[0]} and {sizes[1]}" for name, sizes in symbols.items() if sizes[1:]
+    )
+    fault = next(clashes, f"a bad shape or value{cure}")
+    return InputError(f"the model does not run on {tried} ({fault}): {words_of(error)}")
 
 
 def _has_nan(results: Results) -> bool:
