@@ -176,6 +176,13 @@ def test_the_tolerance_suits_the_arithmetic(body, device, result, verdict):
     assert comparison.judge({"y": result}, {"y": NOISE})[0].verdict == verdict
 
 
+def test_float16_inside_a_function_sets_the_tolerance():
+    body = """<domain: "com.microsoft", opset_import: ["": 17]> Half (x) => (y) { y = Cast<to = 10>(x) }"""
+    model = models.structure(models.build("(float[n] x) => (float[n] y) { y = com.microsoft.Half(x) }" + body))
+    comparison = Comparison(Flow(model.graph), "webgpu", model.functions)
+    assert comparison.judge({"y": NOISE * 1.01}, {"y": NOISE})[0].verdict == "agrees"
+
+
 HALF, QUANTIZED = "h = Cast<to = 10>(x) y = Cast<to = 1>(h)", "q, s, z = DynamicQuantizeLinear(x) y = Cast<to = 1>(q)"
 RESIZED = "s = Shape(x) f = Cast<to = 1>(s) n = Cast<to = 7>(f) y = Resize(x, , , n)"
 PEAK, MASK = numpy.exp(9 * NOISE) / numpy.exp(9 * NOISE).sum(), (NOISE > 2).astype("int64")

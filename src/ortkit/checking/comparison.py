@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
+from ortkit.binaries.graph import Graph
 from ortkit.checking.flow import FLOATS, RANDOM, Flow, Value
 from ortkit.checking.report import Agreement
 from ortkit.models import agreement
@@ -27,7 +28,7 @@ _OF_A_DEVICE = {
     **dict.fromkeys(("cann", "coreml", "openvino", "qnn"), FLOAT16),
 }
 """What these providers may compute float32 in, unasked."""
-_OF_AN_ELEMENT = {10: FLOAT16, 16: BFLOAT16}
+_FLOAT16, _BFLOAT16 = 10, 16
 _INDICES = (6, 7, 9)
 """int32, int64 and bool."""
 _QUANTIZING = ("QLinear", "Quantize", "Dequantize", "DynamicQuantize", "MatMulInteger", "MatMulNBits", "QAttention")
@@ -47,17 +48,22 @@ _MOST_SETTINGS = 16
 
 
 class Comparison:
-    def __init__(self, flow: Flow, device: str) -> None:
-        def outputs_after(sources: set[Value]) -> set[str]:
-            reached = flow.downstream(sources)
-            return {name for name in flow.graph.outputs if flow.values.get(name) in reached}
+    def __init__(self, flow: Flow, device: str, functions: Sequence[Graph] = ()) -> None:
+        bodies = [Flow(body) for body in functions]
 
-        quantizing = {step.node.operator for step in flow.steps if step.node.operator.startswith(_QUANTIZING)}
+        def outputs_after(sources_in: Callable[[Flow], set[Value]]) -> set[str]:
+            """Calls are not followed, so what a function of the model's own does may reach any output."""
+            reached, is_anywhere = flow.downstream(sources_in(flow)), any(map(sources_in, bodies))
+            return {name for name in flow.graph.outputs if is_anywhere or flow.values.get(name) in reached}
+
         self._least = _OF_A_DEVICE.get(device.partition(":")[0], FLOAT32)
-        self._coarser = {precision: outputs_after(flow.of_type([code])) for code, precision in _OF_AN_ELEMENT.items()}
-        self._coarser[QUANTIZED] = outputs_after(flow.made_by(quantizing))
-        self._decided = outputs_after(_decisions(flow)) | self._coarser[QUANTIZED]
-        self._random = outputs_after(flow.made_by(RANDOM))
+        self._coarser = {
+            FLOAT16: outputs_after(lambda part: part.of_type([_FLOAT16])),
+            BFLOAT16: outputs_after(lambda part: part.of_type([_BFLOAT16])),
+            QUANTIZED: outputs_after(_quantized),
+        }
+        self._decided = outputs_after(_decisions) | self._coarser[QUANTIZED]
+        self._random = outputs_after(lambda part: part.made_by(RANDOM))
 
     def learn_what_varies(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
         """From two runs on the CPU. They show chance that no operator's name does, as in a `Dropout` that trains."""
@@ -116,6 +122,10 @@ def _beyond_rounding(ours: list[Any], theirs: list[Any], precision: Precision, i
         if not is_decided and agreement.measure(*pair, _FARTHEST_OUTLIER * precision.tolerance).differing:
             return "some of them far beyond"
     return ""
+
+
+def _quantized(flow: Flow) -> set[Value]:
+    return {value for step in flow.steps if step.node.operator.startswith(_QUANTIZING) for value in step.outputs}
 
 
 def _decisions(flow: Flow) -> set[Value]:

@@ -27,7 +27,7 @@ class Examination:
     def __init__(self, request: Request, report: Report, folder: Path) -> None:
         self._request, self._report, self._folder = request, report, folder
         self._flow = Flow(request.graph)
-        self._comparison = Comparison(self._flow, report.device)
+        self._comparison = Comparison(self._flow, report.device, request.functions)
         self._feed: Feed = {}
         self._expected: dict[str, Any] = {}
         """The CPU's results, if it can run the model."""

@@ -27,6 +27,7 @@ class Request(NamedTuple):
     inputs: str | None
     seconds: float
     """For the timing of each way."""
+    functions: tuple[Graph, ...] = ()
 
 
 class Input(NamedTuple):

@@ -54,8 +54,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     shapes = _shapes(options.shape)
-    graph = faults.read_model(options.model).graph
-    request = Request(options.model, graph, options.device, shapes, options.inputs, options.seconds)
+    model = faults.read_model(options.model)
+    request = Request(
+        options.model, model.graph, options.device, shapes, options.inputs, options.seconds, model.functions
+    )
     if sys.stderr.isatty():
         print("Checking: that takes seconds or, for a large model, minutes.", file=sys.stderr)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the child is ended too
