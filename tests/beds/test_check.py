@@ -134,6 +134,12 @@ def test_a_decoder_on_the_oldest_release(oldest, save):
     assert (report["placement"], report["matches_cpu"], list(report["untimed"])) == ({CPU: 5}, True, ["captured"])
 
 
+def test_chance_that_no_operator_s_name_shows_is_no_disagreement(bed, save):
+    graph = "(float[64] x) => (float[64] y) { y = Dropout(x, ratio, training) }"
+    report = check(bed, save(graph, ratio=numpy.float32(0.5), training=numpy.bool_(True)), device="cpu")
+    assert "bound" in report["timings"], report["untimed"]
+
+
 def test_inputs_of_every_kind_are_made_up_until_the_model_runs(oldest, save):
     graph = """(
         string[n] words, seq(float[2]) list, map(string, float) table, optional(float[2]) spare,

@@ -103,7 +103,7 @@ class Examination:
 
     def _load(self, device: str, options: Any) -> Session:
         options.log_severity_level = _FATAL  # a warning in each run would be timed with it
-        onnxruntime.set_seed(0)
+        onnxruntime.set_seed(1)  # from 0, the first two runs would draw the same numbers
         return Session(self._request.model, options, device=device)
 
     def _refusal(self, error: Exception) -> Exception:
