@@ -167,6 +167,10 @@ def test_a_model_that_is_too_new(bed, oldest, save, version, words):
         assert f"too new for ONNX Runtime {release}: it has {words}" in said
 
 
+def test_an_operator_that_nothing_has_for_its_type(bed, save):
+    assert "no provider has Relu for the types" in refusal(bed, save("(int16[3] x) => (int16[3] y) { y = Relu(x) }"))
+
+
 def test_shapes_that_fail_only_when_the_model_runs(bed, save):
     shapes = ("--shape", "attention_mask=1x5", "--shape", "past_key=1x9x8")
     assert "'attention_mask' [1, 5], 'past_key' [1, 9, 8] (a bad shape" in refusal(bed, save(models.DECODER), *shapes)

@@ -20,7 +20,7 @@ from ortkit.models.arrays import Feed
 from ortkit.runtime.session import Session
 
 _FATAL = 4
-_LACKS_A_KERNEL = ("NOT_IMPLEMENTED", "is not a registered function/op")
+_LACKS_A_KERNEL = ("NOT_IMPLEMENTED", "Provider type for", "is not a registered function/op")
 
 
 class Examination:

@@ -16,6 +16,7 @@ from ortkit.models.files import AnyPath
 _GRAPH, _OPSETS, _LAST_FIELD = 7, 8, 40
 _NUMBERS_OF_A_MODEL = (1, 5)
 """The fields of `ModelProto` that are integers. All the others are texts or messages."""
+_UNPLACED = r"Provider type for (\w+) node with name ('.*') is not set\.?"
 _TOO_NEW = {
     r"Unsupported model IR version: (?P<has>\d+), max supported IR version: (?P<most>\d+)": "IR version",
     r"(?s)Opset (?P<has>\d+) is under development.* is till opset (?P<most>\d+)": "opset",
@@ -59,7 +60,10 @@ def refusal(path: AnyPath, error: Exception, release: str) -> InputError:
 
 def words_of(error: BaseException) -> str:
     """What an error of ONNX Runtime's says, in one line and without its status code."""
-    return re.sub(r"^\d+ : [A-Z_]+ : (?:Load model from .+? failed: ?)?", "", gist(str(error))) or type(error).__name__
+    words = re.sub(r"^\d+ : [A-Z_]+ : (?:Load model from .+? failed: ?)?", "", gist(str(error)))
+    return (
+        re.sub(_UNPLACED, r"no provider has \1 for the types and the opset of node \2", words) or type(error).__name__
+    )
 
 
 def _check_outline(label: str, content: protobuf.Buffer) -> None:
