@@ -1,6 +1,9 @@
 """`ortkit check` on the WebGPU device, and on the oldest release. No bed has ortkit or onnx installed."""
 
 import json
+import os
+import sys
+from pathlib import Path
 
 import numpy
 import pytest
@@ -117,10 +120,12 @@ def test_a_device_that_takes_no_node_fails(bed, save):
     assert check(bed, save("(float[3, 3] x) => (float y) { y = Det(x) }"), status=1)["placement"] == {CPU: 1}
 
 
-def test_a_device_that_cannot_be_had(bed):
+def test_a_device_that_cannot_be_had(bed, monkeypatch):
+    monkeypatch.setitem(bed.variables, "PATH", os.defpath)  # on which there is no ortkit
     report = check(bed, "model.onnx", device="cuda", status=1)
     assert (report["device"], report["placement"], report["matches_cpu"]) == ("cuda", {}, False)
     assert report["findings"][0]["code"] == "cpu-build-active"
+    assert report["findings"][0]["remedy"].startswith(f"{Path(sys.executable).with_name('ortkit')} fix ")
 
 
 def test_an_environment_without_onnx_runtime(make_bed):
