@@ -176,6 +176,11 @@ def test_the_tolerance_suits_the_arithmetic(body, device, result, verdict):
     assert comparison.judge({"y": result}, {"y": NOISE})[0].verdict == verdict
 
 
+def test_a_channel_that_a_relu_has_silenced_is_no_false_alarm():
+    reference, result = (beside(100 * NOISE, (100 * NOISE - 300 + error).clip(0)) for error in (0, 0.05))
+    assert Comparison(flow_of(models.WHOLE), "webgpu").judge({"y": result}, {"y": reference})[0].verdict == "agrees"
+
+
 def test_float16_inside_a_function_sets_the_tolerance():
     body = """<domain: "com.microsoft", opset_import: ["": 17]> Half (x) => (y) { y = Cast<to = 10>(x) }"""
     model = models.structure(models.build("(float[n] x) => (float[n] y) { y = com.microsoft.Half(x) }" + body))

@@ -88,6 +88,7 @@ def _typical(reference: Any) -> Any:
         return numpy.sqrt(squares.sum(over, keepdims=True) / is_ordinary.sum(over, keepdims=True).clip(1))
 
     typical = whole = root_mean_square(tuple(axes))
+    squares[values == 0] = whole.item() ** 2  # a slice that a Relu has silenced has the errors of a loud one
     for axis in (axis for axis in axes if values.size >= _LEAST_SAMPLE * values.shape[axis]):
         typical = numpy.minimum(typical, root_mean_square(tuple(other for other in axes if other != axis)))
     return numpy.broadcast_to(typical.clip(max(_QUIETEST_SLICE * whole.item(), _LEAST_SCALE)), values.shape)
