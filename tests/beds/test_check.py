@@ -108,6 +108,7 @@ def test_results_that_disagree(bed, save):
         False,
         ["agrees", "differs"],
     )
+    assert report["advice"].startswith("The model magnifies rounding")
 
 
 def test_a_model_that_only_the_device_can_run_is_not_said_to_match(bed, save):

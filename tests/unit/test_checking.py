@@ -290,6 +290,15 @@ def test_an_output_with_nothing_in_it_is_not_said_to_agree(output):
     assert "Advice: Check again with --inputs" in text
 
 
+def test_the_device_is_blamed_only_for_an_output_that_is_stable_on_the_cpu():
+    comparison, report = Comparison(flow_of(models.WHOLE), "cuda"), report_with(run=1)
+    expected = {"wild": NOISE, "calm": NOISE}
+    comparison.learn_what_is_unstable(expected, {**inputs.nudged(expected), "wild": -NOISE})
+    report.outputs = comparison.judge({"wild": -NOISE, "calm": -NOISE}, expected)
+    assert len(report.disagreements) == 2
+    assert advice.advice(report).startswith("Don't rely on 'calm'")
+
+
 def test_an_infinite_error_is_null_in_json():
     report = report_with(run=1)
     report.outputs = (report.outputs[0]._replace(verdict="differs", largest_error=numpy.inf),)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ortkit.checking.report import Report, Way
+from ortkit.checking.report import UNSTABLE, Report, Way
 from ortkit.records.text import count, listing
 
 _MOST_NAMED = 3
@@ -35,7 +35,9 @@ def advice(report: Report) -> str:
         return f"{report.findings[0].advice} {report.findings[0].remedy}"
     if report.error:
         return f"To tell a fault of the environment from one of this model, run: ortkit doctor --provider {device}"
-    if wrong := report.disagreements:
+    if report.disagreements and all(output.note == UNSTABLE for output in report.disagreements):
+        return f"The model magnifies rounding, so {device} may not be at fault: judge its results by their use."
+    if wrong := [output for output in report.disagreements if output.note != UNSTABLE]:
         first = "check again with real --inputs, then " * any(one.generated for one in report.inputs)
         return f"Don't rely on {wrong[0].name!r} from {device}: {first}try another release of ONNX Runtime."
     if {output.verdict for output in report.outputs} == {"unknown"} and not report.device_is_idle:

@@ -10,7 +10,7 @@ import numpy
 
 from ortkit.binaries.graph import Graph
 from ortkit.checking.flow import FLOATS, RANDOM, Flow, Value
-from ortkit.checking.report import Agreement
+from ortkit.checking.report import UNSTABLE, Agreement
 from ortkit.models import agreement
 from ortkit.models.arrays import shape_text
 
@@ -42,7 +42,6 @@ _SHARE_OF_NEAR_TIES, _SHARE_OF_OUTLIERS = 0.05, 0.01
 _FARTHEST_OUTLIER = 10
 """In tolerances."""
 _MOST_DISTORTION = 0.5
-_CHANCE = "it changes from run to run"
 _MOST_SETTINGS = 16
 """The elements of a constant that is a factor or a threshold, and no weight."""
 
@@ -64,10 +63,18 @@ class Comparison:
         }
         self._decided = outputs_after(_decisions) | self._coarser[QUANTIZED]
         self._random = outputs_after(lambda part: part.made_by(RANDOM))
+        self._unstable: set[str] = set()
 
     def learn_what_varies(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
         """From two runs on the CPU. They show chance that no operator's name does, as in a `Dropout` that trains."""
-        self._random |= {output.name for output in self.judge(second, first) if output.verdict == "differs"}
+        self._random |= self._differing(second, first)
+
+    def learn_what_is_unstable(self, results: Mapping[str, Any], of_nudged_inputs: Mapping[str, Any]) -> None:
+        """Such an output still differs, but that says nothing against the device."""
+        self._unstable |= self._differing(of_nudged_inputs, results)
+
+    def _differing(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> set[str]:
+        return {output.name for output in self.judge(results, expected) if output.verdict == "differs"}
 
     def judge(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> tuple[Agreement, ...]:
         return tuple(self._judge(name, results[name], reference) for name, reference in expected.items())
@@ -92,7 +99,9 @@ class Comparison:
             return judged._replace(verdict="unknown", note="on these inputs it is empty, or all NaN or infinite")
         else:
             return judged._replace(verdict="agrees", note="rounding explains that" * bool(worst.differing))
-        return judged._replace(verdict="random", note=_CHANCE) if name in self._random else judged._replace(note=note)
+        if name in self._random:
+            return judged._replace(verdict="random", note="it changes from run to run")
+        return judged._replace(note=UNSTABLE if name in self._unstable else note)
 
 
 def arrays_in(output: Any, as_levels: bool = False) -> Iterator[Any]:

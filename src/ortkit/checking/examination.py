@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,6 +50,8 @@ class Examination:
         yield "running the model on the CPU"
         self._expected = self._find_inputs(session)
         self._comparison.learn_what_varies(self._expected, _run(session, self._feed))
+        with contextlib.suppress(Exception):  # these inputs are not the user's, so they may fail
+            self._comparison.learn_what_is_unstable(self._expected, _run(session, inputs.nudged(self._feed)))
         yield "timing the model on the CPU"
         self._time("cpu", functools.partial(session.run, None, self._feed))
 

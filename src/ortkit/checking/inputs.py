@@ -52,6 +52,17 @@ def find(request: Request, flow: Flow, run: Callable[[Feed], Results]) -> tuple[
     raise failures[0]
 
 
+def nudged(feed: Feed) -> Feed:
+    """With each fraction moved by its last bit. Whole numbers stay, as they may be masks or counts."""
+
+    def nudge(value: Any) -> Any:
+        if not isinstance(value, numpy.ndarray) or value.dtype.kind != "f":
+            return value
+        return numpy.where(value == numpy.floor(value), value, numpy.nextafter(value, numpy.zeros_like(value)))
+
+    return {name: nudge(value) for name, value in feed.items()}
+
+
 def _shapes(flow: Flow, wanted: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
     usual, *others = (shapes.choose(flow, wanted, scale) for scale in _SCALES)
     for name, shape in usual.items():

@@ -16,6 +16,8 @@ Role = Literal["compute", "control", "shape", "preparation"]
 Way = Literal["cpu", "run", "bound", "captured"]
 
 WAYS: tuple[Way, ...] = ("cpu", "run", "bound", "captured")
+UNSTABLE = "the CPU's own result changes too when the inputs move by their last bit"
+"""The note on an output that differs because the model magnifies rounding."""
 
 
 class Request(NamedTuple):
