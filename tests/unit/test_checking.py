@@ -6,11 +6,11 @@ import re
 import numpy
 import pytest
 
-from ortkit.checking import advice, shapes, timing
+from ortkit.checking import advice, inputs, shapes, timing
 from ortkit.checking.comparison import Comparison
 from ortkit.checking.flow import Flow
 from ortkit.checking.placement import Roles
-from ortkit.checking.report import Agreement, CpuNode, Report, Timing
+from ortkit.checking.report import Agreement, CpuNode, Report, Request, Timing
 from ortkit.checking.trace import Kernel
 from ortkit.checking.values import Values
 from ortkit.cli import check_report, main
@@ -26,8 +26,8 @@ def flow_of(graph, **initializers):
     return Flow(models.structure(models.build(graph, **initializers)).graph)
 
 
-def taking(inputs):
-    return flow_of(f"({inputs}) => (float y) {{ y = Constant<value = float {{0}}>() }}")
+def taking(ports):
+    return flow_of(f"({ports}) => (float y) {{ y = Constant<value = float {{0}}>() }}")
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_nameless_nodes_are_told_apart_by_position_and_branches_by_scope():
 
 
 @pytest.mark.parametrize(
-    ("inputs", "wanted", "chosen"),
+    ("ports", "wanted", "chosen"),
     [
         ("float[N, C, H, W] x", {}, [(1, 3, 224, 224)]),
         ("float[?, ?, ?, 3] x", {}, [(1, 224, 224, 3)]),
@@ -79,8 +79,8 @@ def test_nameless_nodes_are_told_apart_by_position_and_branches_by_scope():
         ("float[seq, batch, 5] x", {"batch": (8,)}, [(32, 8, 5)]),
     ],
 )
-def test_shapes(inputs, wanted, chosen):
-    assert list(shapes.choose(taking(inputs), wanted, USUAL).values()) == chosen
+def test_shapes(ports, wanted, chosen):
+    assert list(shapes.choose(taking(ports), wanted, USUAL).values()) == chosen
 
 
 @pytest.mark.parametrize(
@@ -95,9 +95,23 @@ def test_a_decoder_s_mask_covers_the_new_tokens_and_the_past(wanted, lengths):
     assert [shape[1] for shape in shapes.choose(flow_of(models.DECODER), wanted, USUAL).values()] == lengths
 
 
-def test_the_first_layer_s_weights_settle_an_open_size():
-    flow = flow_of("(float[b, bins, t] x) => (float[] y) { y = Conv<group = 2>(x, k) }", k=numpy.ones((4, 40, 3)))
-    assert shapes.choose(flow, {}, USUAL) == {"x": (1, 80, 32)}
+@pytest.mark.parametrize(
+    ("ports", "body", "chosen"),
+    [
+        ("float[b, bins, t] x", "y = Conv<group = 2>(x, k)", [(1, 80, 32)]),
+        ("float[] x", "y = Conv(x, k)", [(1, 40, 32)]),
+        ("float[?, ?, ?] x, float mean", "centred = Sub(x, mean) y = ConvTranspose(centred, k)", [(1, 4, 32), ()]),
+        ("float[T, B, F] x, float[1, B, 8] h", "y = LSTM(x, k, k, , , h)", [(32, 1, 3), (1, 1, 8)]),
+        ("float[n, F] x, float[n, F] other", "y = MatMul(x, k)", [(1, 40), (1, 40)]),
+    ],
+)
+def test_the_first_layer_s_weights_settle_an_open_size(ports, body, chosen):
+    flow = flow_of(f"({ports}) => (float[] y) {{ {body} }}", k=numpy.ones((4, 40, 3)))
+    assert list(shapes.choose(flow, {}, USUAL).values()) == chosen
+
+
+def test_the_weights_do_not_overrule_the_user():
+    assert shapes.choose(flow_of(models.WHOLE.replace("8] x", "m] x")), {"m": (5,)}, USUAL) == {"x": (1, 5)}
 
 
 @pytest.mark.parametrize(
@@ -113,6 +127,13 @@ def test_the_first_layer_s_weights_settle_an_open_size():
 def test_a_bad_shape(wanted, words):
     with pytest.raises(InputError, match=re.escape(words)):
         shapes.check(wanted, flow_of(models.WHOLE).graph, ())
+
+
+def test_a_symbol_with_two_sizes_is_named_if_the_model_fails():
+    flow = taking("float[n] a, float[n] b")
+    request = Request("model.onnx", flow.graph, "cpu", {"a": (2,), "n": (3,)}, None, 1)
+    with pytest.raises(InputError, match="a bad shape: 'n' is both 2 and 3"):
+        inputs.find(request, flow, lambda feed: {"y": feed["a"] + feed["b"]})
 
 
 def test_token_ids_span_their_table_and_are_the_same_each_time():
@@ -153,6 +174,57 @@ def with_first(value):
 def test_the_tolerance_suits_the_arithmetic(body, device, result, verdict):
     comparison = Comparison(flow_of(f"(float[n] x) => (float[n] y) {{ {body} }}"), device)
     assert comparison.judge({"y": result}, {"y": NOISE})[0].verdict == verdict
+
+
+def test_a_channel_that_a_relu_has_silenced_is_no_false_alarm():
+    reference, result = (beside(100 * NOISE, (100 * NOISE - 300 + error).clip(0)) for error in (0, 0.05))
+    assert Comparison(flow_of(models.WHOLE), "webgpu").judge({"y": result}, {"y": reference})[0].verdict == "agrees"
+
+
+def test_float16_inside_a_function_sets_the_tolerance():
+    body = """<domain: "com.microsoft", opset_import: ["": 17]> Half (x) => (y) { y = Cast<to = 10>(x) }"""
+    model = models.structure(models.build("(float[n] x) => (float[n] y) { y = com.microsoft.Half(x) }" + body))
+    comparison = Comparison(Flow(model.graph), "webgpu", model.functions)
+    assert comparison.judge({"y": NOISE * 1.01}, {"y": NOISE})[0].verdict == "agrees"
+
+
+HALF, QUANTIZED = "h = Cast<to = 10>(x) y = Cast<to = 1>(h)", "q, s, z = DynamicQuantizeLinear(x) y = Cast<to = 1>(q)"
+RESIZED = "s = Shape(x) f = Cast<to = 1>(s) n = Cast<to = 7>(f) y = Resize(x, , , n)"
+PEAK, MASK = numpy.exp(9 * NOISE) / numpy.exp(9 * NOISE).sum(), (NOISE > 2).astype("int64")
+SCORES = numpy.tile(PEAK, (8, 1))
+BOXES = 300 + 100 * NOISE
+
+
+def beside(first, rest):
+    return numpy.vstack([numpy.broadcast_to(first, NOISE.shape), rest], dtype="float32")
+
+
+@pytest.mark.parametrize(
+    ("body", "reference", "close", "wrong"),
+    [
+        pytest.param(QUANTIZED, PEAK, PEAK * (1 + NOISE[::-1] / 10), PEAK[::-1], id="another class"),
+        pytest.param(QUANTIZED, PEAK, PEAK * 0.9, PEAK * 0, id="no class"),
+        pytest.param("y = ArgMax(x)", MASK, (NOISE > 2.1).astype("int64"), MASK * 0, id="a sparse mask"),
+        pytest.param(HALF, 30 + NOISE, 30.2 + NOISE, 30 + NOISE[::-1], id="an offset"),
+        pytest.param(HALF, beside(-65504, NOISE), beside(-65504, NOISE * 1.02), beside(-65504, NOISE + 1), id="masked"),
+        pytest.param(
+            "y = Neg(x)", beside(BOXES, SCORES), beside(BOXES + 1, SCORES), beside(BOXES, SCORES + 0.5), id="boxes"
+        ),
+        pytest.param("y = Neg(x)", with_first(0), with_first(0.05), with_first(0.3), id="an outlier"),
+        pytest.param(RESIZED, with_first(0), with_first(0.05), with_first(3), id="a rounded shape"),
+        pytest.param(
+            "y = Round(x)",
+            beside(-numpy.inf, NOISE),
+            beside(-numpy.inf, with_first(1)),
+            beside(-numpy.inf, with_first(numpy.nan)),
+            id="NaN beside infinity",
+        ),
+    ],
+)
+def test_a_wide_tolerance_lets_rounding_through_but_no_wrong_result(body, reference, close, wrong):
+    comparison = Comparison(flow_of(f"(float[n] x) => (float[n] y) {{ {body} }}"), "cuda")
+    verdicts = [comparison.judge({"y": result}, {"y": reference})[0].verdict for result in (close, wrong)]
+    assert verdicts == ["agrees", "differs"]
 
 
 @pytest.mark.parametrize(
@@ -207,6 +279,24 @@ def test_bars_are_to_scale_in_any_encoding_and_a_model_cannot_drive_the_terminal
     assert "\x1b" not in plain
     assert [len(bar) for bar in re.findall("#+", plain)] == [30, 10, 5, 5]
     assert f" {'█' * 10}▌ " in blocks
+
+
+@pytest.mark.parametrize("output", [NOISE * numpy.nan, NOISE[:0], [], None], ids=["NaN", "empty", "no tensors", "none"])
+def test_an_output_with_nothing_in_it_is_not_said_to_agree(output):
+    report = report_with(run=1)
+    report.outputs = Comparison(flow_of(models.WHOLE), "cuda").judge({"y": output}, {"y": output})
+    text = check_report.terminal(report, False, None)
+    assert (report.ok, "agree" in text) == (True, False)
+    assert "Advice: Check again with --inputs" in text
+
+
+def test_the_device_is_blamed_only_for_an_output_that_is_stable_on_the_cpu():
+    comparison, report = Comparison(flow_of(models.WHOLE), "cuda"), report_with(run=1)
+    expected = {"wild": NOISE, "calm": NOISE}
+    comparison.learn_what_is_unstable(expected, {**inputs.nudged(expected), "wild": -NOISE})
+    report.outputs = comparison.judge({"wild": -NOISE, "calm": -NOISE}, expected)
+    assert len(report.disagreements) == 2
+    assert advice.advice(report).startswith("Don't rely on 'calm'")
 
 
 def test_an_infinite_error_is_null_in_json():
