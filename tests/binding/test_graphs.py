@@ -114,6 +114,7 @@ class TestOnADevice:
         ("text", "reason"),
         [
             ("g (float[2, 2] x) => (float y) { r = Relu(x) y = Det(r) }", "a model that runs wholly on WebGpu"),
+            ("g (int64[4] x) => (int64[4] y) { y = Mul(x, x) }", "output 'y': expected a tensor that only webgpu"),
             (RESHAPE, "input 'to': expected a tensor that only webgpu touches, for graph=True"),
             (
                 """g (bool c, float[2] x) => (float[2] y) { y = If(c)
@@ -125,6 +126,21 @@ class TestOnADevice:
     )
     def test_a_model_that_cannot_be_captured(self, text, reason):
         assert reason in refusal(session_of(text).bind, graph=True)
+
+    @pytest.mark.on("webgpu")
+    @pytest.mark.parametrize("fill", [numpy.zeros, numpy.ones])
+    @pytest.mark.parametrize(
+        ("dims", "body"),
+        [
+            ("1, 4, 1", "y = Identity(x)"),
+            ("4, 1", "to = Constant<value_ints = [4, 1]>() minus = Neg(x) y = Reshape(minus, to)"),
+            ("4, 1, 1, 1", "w = Cos(x) steps = Transpose<perm = [1, 0, 2]>(w) y = LSTM<hidden_size = 1>(steps, w, w)"),
+        ],
+    )
+    def test_a_graph_that_would_replay_wrongly_is_refused(self, dims, body, fill):
+        replay = session_of(f"g (float[1, 4, 1] x) => (float[{dims}] y) {{ {body} }}").bind(graph=True)
+        assert "a replay gets wrong" in refusal(replay, {"x": fill((1, 4, 1), "float32")})
+        assert replay.graphs == 0
 
     def test_a_model_whose_file_is_gone_or_changed(self, tmp_path):
         path = tmp_path / "model.onnx"

@@ -5,7 +5,7 @@ import re
 from support.bed import ROOT, run
 
 TOOLS = ["pytest", "filelock", "hypothesis", "onnx", "ml-dtypes"]
-EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if "ray" not in path.name)  # test_ray.py runs that
 
 
 def run_inside(bed, *arguments, **variables):

@@ -62,29 +62,24 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         device: str | None = None,
         **keywords: Any,
     ) -> None:
-        model, of_a_subclass = keywords.pop("path_or_bytes", model), set(vars(self))
+        create, of_a_subclass = super().__init__, set(vars(self))
+        model = keywords.pop("path_or_bytes", model)
         request.refuse_slips(sess_options, keywords)
         self._source, self._keywords = Source.of(model), keywords
-        self._open(model, sess_options, providers, provider_options, device)
-        is_automatic = not providers and not provider_options and request.is_automatic(device)
-        self._may_choose_again = is_automatic and self.device == "cpu"
-        self._attributes = {*vars(self), "_attributes", "_fresh_call"} - of_a_subclass
-
-    def _open(
-        self, model: Any, sess_options: Any, providers: object, provider_options: object, device: str | None
-    ) -> None:
-        create, keywords = super().__init__, self._keywords
         if not providers and device is None and getattr(sess_options, "has_providers", bool)():
             self._ort = libraries.import_onnxruntime()
             placement.record(self._ort, sess_options)
             create(model, sess_options, **keywords)  # devices that were added to the options never fail quietly
             self._settle(Request(devices.named(self.get_providers()[0]), []))
-            return
-        wanted = request.read(device, providers, provider_options)
-        self._ort = libraries.prepare(wanted.device)
-        options = self._ort.SessionOptions() if sess_options is None else sess_options
-        placement.record(self._ort, options)
-        self._start(wanted, options, lambda routed: create(model, options, routed, **keywords))
+        else:
+            wanted = request.read(device, providers, provider_options)
+            self._ort = libraries.prepare(wanted.device)
+            options = self._ort.SessionOptions() if sess_options is None else sess_options
+            placement.record(self._ort, options)
+            self._start(wanted, options, lambda routed: create(model, options, routed, **keywords))
+        is_automatic = not providers and not provider_options and request.is_automatic(device)
+        self._may_choose_again = is_automatic and self.device == "cpu"
+        self._attributes = {*vars(self), "_attributes", "_fresh_call"} - of_a_subclass
 
     def __getstate__(self) -> tuple[Parcel, dict[str, Any]]:
         """A pickle holds the model and the options. Unpickling makes the session again, as strictly."""

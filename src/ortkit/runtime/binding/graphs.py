@@ -10,10 +10,10 @@ from typing import Any
 import onnxruntime
 
 from ortkit.errors import BindingError, OrtkitError
-from ortkit.runtime.binding import memory
+from ortkit.runtime.binding import memory, rehearsal
 from ortkit.runtime.binding.engine import Engine, Views, bind_input, bind_output, run_options
 from ortkit.runtime.binding.recipe import CAPTURES
-from ortkit.runtime.binding.views import HOST, Place, View
+from ortkit.runtime.binding.views import HOST, WEBGPU, Place, View
 
 # No two graphs of a process share a number, and these are far from any that a caller picks for the same session.
 _numbers = itertools.count(1 << 20)
@@ -27,7 +27,10 @@ class Graphs:
         self._capturing = engine if engine.recipe.captures else _capturing_twin(engine)
         self._limit = limit if engine.recipe.numbers_graphs else 1
         self._graphs: dict[tuple[object, ...], _Graph] = {}
-        _refuse_host_tensors(self._capturing)
+        _refuse_host_tensors("input", self._capturing.input_homes, engine.place)
+        # To capture, WebGPU takes over nodes of int64 that it otherwise leaves to the CPU, and drops the upper half.
+        for each in (self._capturing, engine):
+            _refuse_host_tensors("output", each.output_homes, engine.place)
 
     def __len__(self) -> int:
         return len(self._graphs)
@@ -56,10 +59,24 @@ class _Graph:
                 bind_output(self._io, name, view)
         self._run = engine.runner(self._io, run_options(number))
         weakref.finalize(self, _release, engine, number).atexit = False
+        is_in_doubt = engine.place == WEBGPU  # CUDA records all of a stream's work, or fails
         try:
-            self.replay(inputs)
+            self.replay({name: rehearsal.unlike(view) for name, view in inputs.items()} if is_in_doubt else inputs)
         except Exception as error:
             raise BindingError("graph=True", "a model whose run can be captured", f"this failure: {error}") from error
+        if is_in_doubt:
+            self._rehearse(inputs, outputs)
+
+    def _rehearse(self, inputs: Views, expected: Views) -> None:
+        """Whatever the graph has left out keeps a value that is wrong for these inputs."""
+        computed = [name for name in expected if name not in inputs]
+        for name in computed:
+            memory.copy(rehearsal.unlike(expected[name]), self._outputs[name])
+        replayed = self.replay(inputs)
+        for name in computed:
+            if not rehearsal.is_close(replayed[name], expected[name]):
+                received = "one that a replay gets wrong, as after a final Reshape or Identity, an LSTM, or chance"
+                raise BindingError("output", "a tensor that a graph computes, for graph=True", received, name)
 
     def replay(self, inputs: Views) -> Views:
         for name, view in inputs.items():
@@ -98,10 +115,9 @@ def _capturing_twin(engine: Engine) -> Engine:
         raise BindingError("graph=True", expected, f"this refusal: {error}") from error
 
 
-def _refuse_host_tensors(engine: Engine) -> None:
+def _refuse_host_tensors(role: str, homes: Mapping[str, Place], device: Place) -> None:
     """A graph records only the device's work, so what the host reads or writes would stay as at the capture."""
-    for role, homes in (("input", engine.input_homes), ("output", engine.output_homes)):
-        for name, home in homes.items():
-            if home == HOST:
-                expected = f"a tensor that only {engine.place} touches, for graph=True"
-                raise BindingError(role, expected, "one that the model uses on the CPU, or not at all", name)
+    for name, home in homes.items():
+        if home == HOST:
+            expected = f"a tensor that only {device} touches, for graph=True"
+            raise BindingError(role, expected, "one that the model uses on the CPU, or not at all", name)
