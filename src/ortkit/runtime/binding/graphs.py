@@ -41,10 +41,26 @@ class Graphs:
         if graph is None:
             made = self._plain.run(inputs, places, buffers)  # which also tells the outputs' shapes
             if len(self._graphs) < self._limit and any(name not in inputs for name in made):
-                self._graphs[key] = _Graph(self._capturing, inputs, made)
+                self._graphs[key] = self._capture(inputs, made)
             return made
         outputs = graph.replay(inputs)
         return {name: _copied(outputs[name], buffers.get(name), place) for name, place in places.items()}
+
+    def _capture(self, inputs: Views, made: Views) -> _Graph:
+        graph = _Graph(self._capturing, inputs, made)
+        if self._capturing.place == WEBGPU:  # CUDA records all of a stream's work, or fails
+            for trial in (*self._on_other_values(inputs, made), (inputs, made)):
+                graph.rehearse(*trial)
+        return graph
+
+    def _on_other_values(self, inputs: Views, made: Views) -> list[tuple[Views, Views]]:
+        """Other inputs and their outputs, if the model takes them. A first call is often on zeros, which hide much."""
+        others = {name: rehearsal.unlike(view) for name, view in inputs.items()}
+        try:
+            outputs = self._plain.run(others, dict.fromkeys(made, HOST), {}, self._plain.tentative_options)
+        except Exception:
+            return []
+        return [(others, outputs)] if all(outputs[name].shape == made[name].shape for name in made) else []
 
 
 class _Graph:
@@ -59,15 +75,12 @@ class _Graph:
                 bind_output(self._io, name, view)
         self._run = engine.runner(self._io, run_options(number))
         weakref.finalize(self, _release, engine, number).atexit = False
-        is_in_doubt = engine.place == WEBGPU  # CUDA records all of a stream's work, or fails
         try:
-            self.replay({name: rehearsal.unlike(view) for name, view in inputs.items()} if is_in_doubt else inputs)
+            self.replay(inputs)
         except Exception as error:
             raise BindingError("graph=True", "a model whose run can be captured", f"this failure: {error}") from error
-        if is_in_doubt:
-            self._rehearse(inputs, outputs)
 
-    def _rehearse(self, inputs: Views, expected: Views) -> None:
+    def rehearse(self, inputs: Views, expected: Views) -> None:
         """Whatever the graph has left out keeps a value that is wrong for these inputs."""
         computed = [name for name in expected if name not in inputs]
         for name in computed:

@@ -7,7 +7,8 @@ import numpy
 from ortkit.runtime.binding import memory
 from ortkit.runtime.binding.views import HOST, View
 
-_TOLERANCE = 0.02
+_TOLERANCES = {"float16": 1e-2, "float32": 1e-4}
+"""As a share of the largest value. Both sides run the same kernels."""
 
 
 def unlike(view: View) -> View:
@@ -15,10 +16,10 @@ def unlike(view: View) -> View:
     other = memory.duplicate(view, HOST)
     values = other.carried()
     if values.dtype.kind == "f":
-        noise = numpy.random.default_rng(0).uniform(0.5, 1.5, values.shape)
-        values[...] = numpy.where(abs(values) < 1, noise + 1, -noise / 2)
+        noise = numpy.random.default_rng(0).uniform(0.1, 1, values.shape)
+        values[...] = numpy.where(values > 0, -noise, noise)
     else:
-        values[...] = values == 0
+        values[...] = ~values if values.dtype.kind == "b" else 1 + (values == 1)
     return other
 
 
@@ -27,4 +28,4 @@ def is_close(view: View, reference: View) -> bool:
     if ours.dtype.kind != "f":
         return bool((ours == theirs).all())
     scale = float(abs(theirs[numpy.isfinite(theirs)]).max(initial=0))
-    return bool(numpy.allclose(ours, theirs, rtol=0, atol=_TOLERANCE * scale, equal_nan=True))
+    return bool(numpy.allclose(ours, theirs, rtol=0, atol=_TOLERANCES.get(ours.dtype.name, 0) * scale, equal_nan=True))
