@@ -204,9 +204,7 @@ def test_a_clamp_is_dropped_only_where_a_scale_does_its_work(bed):
 @on_the_first_and_last_release
 def test_masks_stay_in_float_and_odd_values_get_finite_scales(bed):
     onnx.save(networks.attention(), bed.folder / "attention.onnx")
-    nodes = [node("MatMul", ["x", "w"], ["h"]), node("Add", ["h", "b"], ["y"])]
-    weights = {"w": random(4, 4), "b": random(4)}
-    onnx.save(networks.model(nodes, [value("x", ["n", 4])], [value("y", None)], weights), bed.folder / "affine.onnx")
+    onnx.save(networks.affine(), bed.folder / "affine.onnx")
     masked, odd, overflow = evaluate(bed, """
         methods = [{}, dict(method="percentile"), dict(method="entropy", bins=2048)]
         masked, odd = [], []
@@ -439,7 +437,8 @@ def test_max_memory_names_an_amount_that_is_enough_and_is_kept(bed):
 
 def test_calibration_on_webgpu(bed):
     bed.variables.update(conda.software_vulkan())
-    pairs, copied, placement = evaluate(bed, """
+    onnx.save(networks.affine(), bed.folder / "affine.onnx")
+    pairs, copied, placement, after_an_empty_one = evaluate(bed, """
         sessions, copied, run = [], [], ortkit.Session.run
 
         def watched(session, names, feed, options=None):
@@ -454,12 +453,14 @@ def test_calibration_on_webgpu(bed):
             [saved_ranges("cnn.onnx", "samples", method=method, device=device) for device in ("webgpu", "cpu")]
             for method in ("minmax", "percentile")
         ]
-        result = pairs, copied, sessions[0].placement
+        rows = [numpy.zeros((0, 4), "float32"), numpy.float32([[-1, 0, 2, 3]])]
+        result = pairs, copied, sessions[0].placement, saved_ranges("affine.onnx", rows, device="webgpu")["x"]
     """)  # fmt: skip
     for on_the_device, on_the_cpu in pairs:
         assert on_the_device == {name: pytest.approx(ends, rel=1e-3) for name, ends in on_the_cpu.items()}
     assert copied == [1] * 12 + [16**3] * 12
     assert list(placement) == ["WebGpuExecutionProvider"]
+    assert after_an_empty_one == [-1, 3]
 
 
 def test_minilm_from_the_hub_s_cache(bed):

@@ -42,6 +42,11 @@ def images(count, side=16, dtype="float32"):
     return ({"image": random(1, 3, side, side, seed=number, dtype=dtype)} for number in range(count))
 
 
+def affine():
+    nodes = [node("MatMul", ["x", "w"], ["h"]), node("Add", ["h", "b"], ["y"])]
+    return model(nodes, [value("x", ["n", 4])], [value("y", None)], {"w": random(4, 4), "b": random(4)})
+
+
 def attention():
     """One head, with nameless nodes and a `mask` that is added to the scores."""
     nodes = [

@@ -87,7 +87,9 @@ def quantize(
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
-            raise OrtkitError(f"cannot write in {str(folder.parent)!r}: {error.strerror}. Set TMPDIR") from None
+            raise OrtkitError(
+                f"cannot write in {str(folder.parent)!r}: {error.strerror}. Give TMPDIR more room"
+            ) from None
 
 
 def _file(role: str, path: object) -> Path:

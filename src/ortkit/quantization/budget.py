@@ -14,120 +14,116 @@ import onnxruntime
 from ortkit.errors import InputError
 from ortkit.models import arrays
 from ortkit.quantization import graphs, histogram, memory, preparation, sizes, weights
-from ortkit.quantization.calibration import observing
+from ortkit.quantization.observers import observing
 from ortkit.quantization.samples import Sample, Samples
 from ortkit.quantization.sessions import Sessions, run
 from ortkit.target.providers import release_of
 
 _OPSET_THAT_FOLLOWS_RESHAPE = 14
-_MEBIBYTE = 2**20
-_DRIFT = 4 * _MEBIBYTE
+_BYTES_OF_A_SESSION, _BYTES_OF_A_NODE = 24 << 20, 40_000
+_DRIFT = 4 << 20
 """How much larger the process may be at the start of another run, for which the amount that we name must do too."""
 
 
 class _Load(NamedTuple):
-    """What the peaks depend on, in bytes unless it is a count."""
+    """What the peaks depend on, in bytes. The factors are upper bounds on what ONNX Runtime was measured to take."""
 
-    nodes: int
+    overhead: int
     weights: int
     largest_weight: int
     live: int
     """The most that the activations of one sample take at any one time."""
 
-    # The factors are upper bounds on what ONNX Runtime 1.16 to 1.32 were measured to take.
-    @property
-    def overhead(self) -> int:
-        return 24 * _MEBIBYTE + 40_000 * self.nodes
+    @classmethod
+    def of(cls, model: Any, activations: Mapping[str, int]) -> _Load:
+        stored = [_stored_bytes(tensor) for tensor in graphs.stored_tensors(model)]
+        overhead = _BYTES_OF_A_SESSION + _BYTES_OF_A_NODE * len(model.graph.node)
+        return cls(overhead, sum(stored), max(stored, default=0), _live(model.graph, activations))
 
     @property
     def calibration(self) -> int:
         """A session has each weight as it was read, and packed for its kernel."""
         return self.overhead + 2 * self.weights + 2 * self.live
 
-    @property
-    def quantizer(self) -> int:
-        """1.16 makes a Python object of each number in a weight."""
-        copies = 17 if release_of(onnxruntime) < (1, 17) else 5
-        return self.overhead + 2 * self.weights + copies * self.largest_weight
-
-    @property
-    def comparison(self) -> int:
-        return self.overhead + 2 * self.weights + 2 * self.largest_weight + 3 * self.live
+    def peak(self, fetched: int) -> int:
+        copies = 17 if release_of(onnxruntime) < (1, 17) else 5  # 1.16 makes a Python object of each number
+        quantizer = self.overhead + 2 * self.weights + copies * self.largest_weight
+        comparison = self.calibration + 2 * self.largest_weight + self.live
+        return max(self.calibration + fetched, quantizer, comparison)
 
 
 class Budget:
     def __init__(self, limit: int, samples: Samples | None, sessions: Sessions, device: str) -> None:
-        self._limit, self._samples, self._sessions, self._device = limit, samples, sessions, device
+        self._samples, self._sessions, self._device = samples, sessions, device
         memory.give_back()
         self._base = memory.resident()
+        self._room = limit - self._base
 
     def groups(self, model: Any, tensors: Sequence[str], are_fetched: bool) -> list[list[str]]:
         """The tensors in as few groups as fit. Raises `InputError`, with the amount needed, if none do."""
-        activations: Counter[str] = Counter()
-        for sample in self._samples.largest() if self._samples else ():
-            activations |= self._activations(model, sample, tensors if are_fetched else [])
-        costs = _costs(tensors, activations) if are_fetched else dict.fromkeys(tensors, 0)
-        room = self._room(model, activations, costs, "")
+        activations, is_exact = self._activations(model)
+        copies = 2 if release_of(onnxruntime) < (1, 20) else 1  # earlier releases copy an output on its way to NumPy
+        costs = {name: copies * activations[name] + histogram.BYTES if are_fetched else 0 for name in tensors}
+        load = _Load.of(model, activations)
+        if (peak := load.peak(max(costs.values(), default=0))) > self._room:
+            needed, base, stored, live = map(
+                sizes.as_limit, (self._base + peak + _DRIFT, self._base, load.weights, load.live)
+            )
+            raise InputError(
+                f"this needs {'at least ' * (not is_exact)}{needed} of memory, which is more than --max-memory."
+                f" The process starts with {base}, the weights take {stored}, and a sample's activations {live}"
+            )
         groups: list[list[str]] = [[]]
-        left = room
+        taken = load.calibration
         for name, cost in costs.items():
-            if cost > left:
+            if taken + cost > self._room:
                 groups.append([])
-                left = room
+                taken = load.calibration
             groups[-1].append(name)
-            left -= cost
+            taken += cost
         return groups
 
-    def _room(self, model: Any, activations: Mapping[str, int], costs: Mapping[str, int], hedge: str) -> int:
-        """What is left for fetched tensors during calibration."""
-        stored = [_stored_bytes(tensor) for tensor in graphs.stored_tensors(model)]
-        load = _Load(len(model.graph.node), sum(stored), max(stored, default=0), _live(model.graph, activations))
-        peaks = load.calibration + max(costs.values(), default=0), load.quantizer, load.comparison
-        if (needed := self._base + max(peaks)) > self._limit:
-            parts = (sizes.as_limit(part) for part in (self._base, load.weights, load.live))
-            raise InputError(
-                f"this needs {hedge}{sizes.as_limit(needed + _DRIFT)} of memory, which is more than --max-memory."
-                " The process starts with {}, the weights are {} and a sample's activations {} at a time".format(*parts)
-            )
-        return self._limit - self._base - load.calibration
+    def _activations(self, model: Any) -> tuple[Counter[str], bool]:
+        """The most bytes that each tensor takes, and whether that is known of all.
 
-    def _activations(self, model: Any, sample: Sample, fetched: Sequence[str]) -> Counter[str]:
-        """The bytes of each tensor: inferred where onnx can, and else from a run, if what is known leaves room."""
-        known, unknown = Counter[str](), {}
-        made = {name for node in model.graph.node for name in node.output}.union(sample.feed)
-        for value in (value for value in graphs.values(_shaped(model, sample).graph) if value.name in made):
-            tensor = value.type.tensor_type
-            if tensor.HasField("shape") and all(dimension.HasField("dim_value") for dimension in tensor.shape.dim):
-                known[value.name] = _bytes(tensor.elem_type, [dimension.dim_value for dimension in tensor.shape.dim])
-            elif tensor.elem_type:
-                unknown[value.name] = tensor.elem_type
-        if unknown:
-            self._room(model, known, _costs(fetched, known), "at least ")
-            observed, outputs = observing(model, list(unknown), ["Shape"])
-            shapes = run(self._sessions.open(observed, self._device), outputs, sample)
-            known.update({name: _bytes(unknown[name], shape.tolist()) for name, shape in zip(unknown, shapes)})
-            memory.give_back()
-        return known
+        What onnx can't infer comes from a run, if what it can leaves room for one.
+        """
+        most, is_exact = Counter[str](), True
+        for sample in self._samples.largest() if self._samples else ():
+            known, unknown = _inferred(model, sample)
+            is_exact = is_exact and not (unknown and _Load.of(model, known).calibration > self._room)
+            if unknown and is_exact:
+                observed, outputs = observing(model, list(unknown), ["Shape"])
+                shapes = run(self._sessions.open(observed, self._device), outputs, sample)
+                known.update({name: _bytes(unknown[name], shape.tolist()) for name, shape in zip(unknown, shapes)})
+                memory.give_back()
+            most |= Counter(known)
+        return most, is_exact
 
 
-def _shaped(model: Any, sample: Sample) -> Any:
-    """A copy with the shapes that follow from the sample's."""
+def _inferred(model: Any, sample: Sample) -> tuple[dict[str, int], dict[str, int]]:
+    """The bytes of the tensors whose shapes follow from the sample's, and the element types of the others."""
+    activations = {name for node in model.graph.node for name in node.output}.union(sample.feed)
     shaped = graphs.copy_of(model)
     if graphs.opset(model) < _OPSET_THAT_FOLLOWS_RESHAPE:
         with contextlib.suppress(InputError):
             shaped = preparation.converted(model, _OPSET_THAT_FOLLOWS_RESHAPE, "shape inference")
+    weight_names = {tensor.name for tensor in shaped.graph.initializer}
     for value in graphs.values(shaped.graph):
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
         if value.name in sample.feed:
             dimensions = [{"dim_value": size} for size in sample.feed[value.name].shape]
             value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dimensions))
-    return preparation.inferred(shaped, data_prop=True)
-
-
-def _costs(tensors: Sequence[str], activations: Mapping[str, int]) -> dict[str, int]:
-    copies = 2 if release_of(onnxruntime) < (1, 20) else 1  # earlier releases copy an output on its way to NumPy
-    return {name: copies * activations.get(name, 0) + histogram.BYTES for name in tensors}
+        elif value.type.HasField("tensor_type") and value.name not in weight_names:
+            value.type.tensor_type.ClearField("shape")
+    known, unknown = {}, {}
+    for value in graphs.values(preparation.inferred(shaped, data_prop=True).graph):
+        tensor = value.type.tensor_type
+        if value.name in activations and tensor.elem_type:
+            if tensor.HasField("shape") and all(dimension.HasField("dim_value") for dimension in tensor.shape.dim):
+                known[value.name] = _bytes(tensor.elem_type, [dimension.dim_value for dimension in tensor.shape.dim])
+            else:
+                unknown[value.name] = tensor.elem_type
+    return known, unknown
 
 
 def _live(graph: Any, activations: Mapping[str, int]) -> int:

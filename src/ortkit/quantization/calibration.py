@@ -7,16 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy
-import onnx
 
 from ortkit.errors import InputError
-from ortkit.quantization import graphs, memory, selection
+from ortkit.quantization import memory, observers, selection
 from ortkit.quantization.histogram import Histogram
 from ortkit.quantization.ranges import Range, Ranges
 from ortkit.quantization.samples import Sample, Samples
 from ortkit.quantization.sessions import Sessions, run
 from ortkit.quantization.settings import Method
-from ortkit.runtime.session import Session
 
 _KEEP_THE_VALUES = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
@@ -55,7 +53,7 @@ def calibrate(
         for sample in samples.read("Calibrating" + f", pass {number} of {len(groups)}" * (len(groups) > 1)):
             meter.add(sample)
         for name, origin in wanted.items():
-            if origin.tensor in meter.histograms:
+            if origin.tensor in meter.places:
                 extents[name], ranges[name] = meter.result(origin, method)
         del meter
         memory.give_back()
@@ -66,42 +64,26 @@ def calibrate(
     return Ranges(method, samples.count, {name: None if name in masks else ranges[name] for name in wanted})
 
 
-def observing(model: Any, tensors: Sequence[str], operators: Sequence[str]) -> tuple[Any, list[str]]:
-    """A copy that also outputs each operator's result for each tensor, and the names of those outputs.
-
-    Each new node comes straight after the tensor is made, so no tensor lives longer than it does in the model.
-    """
-    copy, spare = graphs.copy_of(model), graphs.spare_names(model.graph)
-    outputs = [(tensor, operator, next(spare)) for tensor in tensors for operator in operators]
-    observers = [onnx.helper.make_node(operator, [tensor], [name], name) for tensor, operator, name in outputs]
-    graphs.set_nodes(copy.graph, [*observers, *copy.graph.node])
-    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for _, _, name in outputs)
-    return copy, [name for _, _, name in outputs]
-
-
 class _Meter:
     """The extremes are found on the device. A tensor itself comes to the host only for its histogram."""
 
     def __init__(self, model: Any, tensors: Sequence[str], counts: bool, sessions: Sessions, device: str) -> None:
+        self._model, self._sessions, self._device = model, sessions, device
         self._results = [value.name for value in model.graph.output]
-        self._places = {name: place for place, name in enumerate(tensors)}
+        self.places = {name: place for place, name in enumerate(tensors)}
         self._lowest, self._highest = numpy.full(len(tensors), math.inf), numpy.full(len(tensors), -math.inf)
         self._unbounded = 0
-        self.histograms = {name: Histogram() if counts else None for name in tensors}
-        self._counted = list(tensors) if counts else []
-        observed, self._extremes = observing(model, tensors, ("ReduceMin", "ReduceMax"))
-        observed.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._counted if n not in self._results)
-        self._session: Session = sessions.open(observed, device)
+        self._histograms = {name: Histogram() for name in tensors if counts}
+        self._open(pads=False)
 
     def add(self, sample: Sample) -> None:
-        results = run(self._session, self._extremes + self._counted, sample)
+        results = self._run(sample)
         extremes, tensors = results[: len(self._extremes)], results[len(self._extremes) :]
         with numpy.errstate(invalid="ignore"):  # a NaN must stick
             self._lowest = numpy.minimum(self._lowest, [r.item() if r.size else math.inf for r in extremes[::2]])
             self._highest = numpy.maximum(self._highest, [r.item() if r.size else -math.inf for r in extremes[1::2]])
             unbounded = ~((self._lowest > -math.inf) & (self._highest < math.inf))
-        for histogram, tensor in zip(self.histograms.values(), tensors):
-            assert histogram
+        for histogram, tensor in zip(self._histograms.values(), tensors):
             histogram.add(tensor)
         del results, tensors
         if unbounded.sum() > self._unbounded:
@@ -110,13 +92,30 @@ class _Meter:
 
     def result(self, origin: Origin, method: Method) -> tuple[Range, Range]:
         """The extent of the values, and the range that the method makes of it."""
-        place, histogram = self._places[origin.tensor], self.histograms[origin.tensor]
+        place, histogram = self.places[origin.tensor], self._histograms.get(origin.tensor)
         extent = float(self._lowest[place]), float(self._highest[place])
         if extent[0] > extent[1]:  # the tensor was always empty
             extent = 0.0, 0.0
         if origin.is_rectified:
             extent, histogram = (max(extent[0], 0.0), max(extent[1], 0.0)), histogram and histogram.rectified()
         return extent, histogram.clip(extent, method) if histogram and all(map(math.isfinite, extent)) else extent
+
+    def _open(self, pads: bool) -> None:
+        model, reduced = observers.padded(self._model, list(self.places)) if pads else (self._model, list(self.places))
+        model, self._extremes = observers.observing(model, reduced, ("ReduceMin", "ReduceMax"))
+        observers.expose(model.graph, self._histograms)
+        self._session, self._pads = self._sessions.open(model, self._device), pads
+
+    def _run(self, sample: Sample) -> list[Any]:
+        """Some devices refuse to reduce an empty tensor. The cure costs a copy of each, so it waits for a failure."""
+        try:
+            return run(self._session, [*self._extremes, *self._histograms], sample)
+        except InputError:
+            if self._pads or self._device == "cpu":
+                raise
+        del self._session
+        self._open(pads=True)
+        return self._run(sample)
 
     def _insist_on_an_answer(self, sample: Sample) -> None:
         """An infinity inside the model may be its design. One that ends as NaN is the sample's fault."""

@@ -58,11 +58,11 @@ class Job:
         self._device = self._sessions.start("cpu" if self._saved and settings.device == "auto" else settings.device)
 
     def run(self) -> QuantizationReport:
+        limit = self._settings.max_memory
+        if self._samples:
+            self._samples.check_ahead(spool=limit is not None)
         original = weights.skeleton_of(self._paths.model, self._folder)
         model = preparation.prepared(original, self._settings.scheme, self._notes)
-        if self._samples:
-            self._samples.check_ahead(spool=self._settings.max_memory is not None)
-        limit = self._settings.max_memory
         budget = Budget(limit, self._samples, self._sessions, self._device) if limit else None
         if self._settings.preprocess:
             self._groups(model, selection.tensors_of(model.graph, model.graph.node), budget)  # only to refuse at once
