@@ -22,6 +22,8 @@ _COMMANDS = {
     "fix": "Repair an environment, in a way that lasts and can be undone.",
     "bundle": "Download a plan's wheels, with hashes, for a machine with no network.",
     "explain": "Name the cause in a log.",
+    "run": "Run an unmodified program with its libraries found, and the fall back to the CPU refused.",
+    "check": "Say whether a model really runs on the GPU, agrees with the CPU, and is faster there.",
     "quantize": "Quantize a model statically, in memory that does not grow with the samples.",
 }
 

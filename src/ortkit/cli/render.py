@@ -14,8 +14,8 @@ from ortkit.records.findings import Finding, Report
 from ortkit.records.machine import Host
 from ortkit.records.text import printable
 
-_RED, _GREEN, _YELLOW, _BOLD = "1;31", "1;32", "1;33", "1"
-_COLOURS = {"proven": _GREEN, "ready": _GREEN, "no-gpu": _YELLOW, "broken": _RED}
+RED, GREEN, YELLOW, BOLD = "1;31", "1;32", "1;33", "1"
+_COLOURS = {"proven": GREEN, "ready": GREEN, "no-gpu": YELLOW, "broken": RED}
 _LEADS = {"error": "Also", "warning": "Warning", "info": "Note"}
 _COMMON_NAMES = {
     "nvidia",
@@ -43,17 +43,19 @@ def takes_colour(stream: TextIO) -> bool:
 
 
 def terminal(report: Report, facts: Facts, verbose: bool, colour: bool) -> str:
-    return _styled(_lines(report, facts, verbose), colour)
+    return styled(_lines(report, facts, verbose), colour)
 
 
-def explanation(findings: Sequence[Finding], colour: bool) -> str:
+def explanation(findings: Sequence[Finding], colour: bool, has_cause: bool = False) -> str:
     if not findings:
         return "This log shows no known fault of ONNX Runtime. `ortkit doctor` looks at the environment itself."
-    leads = ["Cause" if findings[0].severity == "error" else "Warning", *(_LEADS[f.severity] for f in findings[1:])]
-    return _styled((line for pair in zip(leads, findings) for line in _in_full(*pair)), colour).lstrip("\n")
+    leads = [_LEADS[finding.severity] for finding in findings]
+    if has_cause or findings[0].severity == "error":
+        leads[0] = "Cause"
+    return styled((line for pair in zip(leads, findings) for line in _in_full(*pair)), colour).lstrip("\n")
 
 
-def _styled(lines: Iterable[_Line], colour: bool) -> str:
+def styled(lines: Iterable[_Line], colour: bool) -> str:
     return "\n".join(
         f"\x1b[{style}m{printable(text)}\x1b[0m" if colour and style else printable(text) for text, style in lines
     )
@@ -118,8 +120,8 @@ def _headline(report: Report, facts: Facts) -> str:
 
 def _in_full(lead: str, finding: Finding) -> Iterator[_Line]:
     yield "", ""
-    yield f"{lead}: {finding.message} [{finding.code}]", _BOLD
+    yield f"{lead}: {finding.message} [{finding.code}]", BOLD
     yield from ((f"  {line}", "") for line in finding.evidence)
     yield "", ""
     yield finding.advice, ""
-    yield from ((line, _BOLD) for line in finding.commands())
+    yield from ((line, BOLD) for line in finding.commands())

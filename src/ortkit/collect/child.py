@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from ortkit.records.machine import Ending
 from ortkit.records.text import decoded
-from ortkit.target import enter
+from ortkit.target import enter, guard
 
 _CHUNK_BYTES, _KEPT_BYTES = 1 << 16, 1 << 22
 _DRAIN_SECONDS = 2
@@ -44,7 +44,7 @@ def run_job(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
-            env={**os.environ, **(variables or {}), "ORT_DISABLE_TELEMETRY": "1"},
+            env={**os.environ, **(variables or {}), "ORT_DISABLE_TELEMETRY": "1", guard.VARIABLE: ""},
             start_new_session=True,
             creationflags=flags,
         )
@@ -62,7 +62,7 @@ def run_job(
         return Outcome("finished", fields, log)
     if status is None:
         return Outcome("hung", fields, log, f"gave no answer within {seconds:g} seconds")
-    return Outcome("crashed", fields, log, _describe_exit(status))
+    return Outcome("crashed", fields, log, describe_exit(status))
 
 
 @contextlib.contextmanager
@@ -118,7 +118,7 @@ def _split_reports(output: str) -> tuple[dict[str, Any], list[str]]:
     return fields, noise
 
 
-def _describe_exit(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status >= _WINDOWS_EXCEPTIONS:
         return f"crashed with {_EXCEPTION_NAMES.get(status, 'exception')} {status:#X}".replace("0X", "0x")
     if status >= 0:

@@ -1,0 +1,124 @@
+"""The report of a check, as text for a terminal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from ortkit.checking.advice import advice, headline
+from ortkit.checking.report import WAYS, Agreement, Copies, Input, Report, Role, Timing
+from ortkit.cli import render
+from ortkit.cli.render import BOLD, GREEN, RED, YELLOW, styled
+from ortkit.records.text import aligned, count
+
+_BAR_CELLS, _MOST_ROWS = 30, 12
+_BLOCKS = "▏▎▍▌▋▊▉█"
+_ROLES: dict[Role, str] = {
+    "compute": "compute",
+    "control": "control flow",
+    "shape": "shape arithmetic, harmless",
+    "preparation": "casting and reshaping of integer inputs, harmless",
+}
+
+_Row = Sequence[str]
+
+
+def terminal(report: Report, colour: bool, encoding: str | None) -> str:
+    tone = RED if not report.ok else YELLOW if report.device == "cpu" or report.on_cpu("compute") else GREEN
+    lines = [(headline(report), tone)]
+    if report.findings:
+        return f"{styled(lines, colour)}\n\n{render.explanation(report.findings[:1], colour, has_cause=True)}"
+    if report.placement or not report.error:
+        lines.append((f"  {report.model}, with ONNX Runtime {report.onnxruntime}", ""))
+        sections = {
+            "Inputs": _inputs(report),
+            "Nodes": _nodes(report),
+            "Agreement with the CPU": _outputs(report),
+            "Time for one call: the median, and the 10th to 90th percentile": _timings(report, _blocks(encoding)),
+        }
+        for title, rows in sections.items():
+            lines += [("", ""), (title, BOLD), *((f"  {row}", "") for row in rows or ["none"])]
+    return styled([*lines, ("", ""), (f"Advice: {advice(report)}", BOLD)], colour)
+
+
+def _inputs(report: Report) -> list[str]:
+    def row(one: Input) -> _Row:
+        shape = "scalar" if one.shape == () else "x".join(map(str, one.shape or ()))
+        return one.name, one.type, shape, "generated" if one.generated else "from the file"
+
+    return _abridged(aligned(map(row, report.inputs)))
+
+
+def _nodes(report: Report) -> list[str]:
+    lines = aligned((provider, f"{number:,}") for provider, number in report.placement.items())
+    for role, label in _ROLES.items():
+        if operators := [f"{name} ({number})" for name, number in report.on_cpu(role).most_common()]:
+            lines.append(f"  {label}: {', '.join(operators)}")
+    return (
+        lines
+        if report.device == "cpu" or not lines
+        else [*lines, f"Copies between devices in a run: {_copies(report.copies)}"]
+    )
+
+
+def _copies(copies: Copies) -> str:
+    if not any(copies):
+        return "none"
+    return (
+        f"{copies.to_host:,} to the host and {copies.to_device:,} to the device, {count(copies.bytes, 'byte')} in all"
+    )
+
+
+def _outputs(report: Report) -> list[str]:
+    if not report.outputs:
+        return ["unknown, as the CPU can't run this model"]
+    worst_first = sorted(report.outputs, key=lambda output: ("differs", "random", "agrees").index(output.verdict))
+    return _abridged(aligned((output.name, output.verdict, _errors(output)) for output in worst_first))
+
+
+def _errors(output: Agreement) -> str:
+    if output.verdict == "random":
+        return "it changes from run to run, so there is nothing to compare"
+    if not output.largest_error:
+        return "identical"
+    bound = f"beyond {output.tolerance:.1%} ({output.precision})" if output.tolerance else "unequal"
+    parts = (
+        f"largest error {output.largest_error:.2g}" * math.isfinite(output.largest_error),
+        f"{100 * output.differing:.3g}% of the values {bound}" if output.differing else f"no value {bound}",
+        output.note,
+    )
+    return "; ".join(filter(None, parts))
+
+
+def _timings(report: Report, blocks: str) -> list[str]:
+    ways = [way for way in WAYS if way != "cpu" or report.device != "cpu"]
+    timed = {way: report.timings[way] for way in ways if way in report.timings}
+    longest = max((timing.median_ms for timing in timed.values()), default=0)
+    rows = aligned((_bar(timing.median_ms / longest, blocks), *_figures(timing)) for timing in timed.values())
+    texts = {**dict(zip(timed, rows)), **{way: f"not timed: {reason}" for way, reason in report.untimed.items()}}
+    return aligned((way, texts[way]) for way in ways if way in texts)
+
+
+def _figures(timing: Timing) -> Iterator[str]:
+    median, low, high = (f"{ms:,.{max(0, 2 - math.floor(math.log10(timing.median_ms)))}f}" for ms in timing[:3])
+    yield from (f"{median} ms", f"{low} to {high}", count(timing.runs, "run"))
+
+
+def _bar(share: float, blocks: str) -> str:
+    """`blocks` fill a cell in equal steps. Even the shortest bar shows."""
+    cells, rest = divmod(max(1, round(share * _BAR_CELLS * len(blocks))), len(blocks))
+    return blocks[-1] * cells + blocks[rest - 1] * bool(rest)
+
+
+def _blocks(encoding: str | None) -> str:
+    try:
+        _BLOCKS.encode(encoding or "ascii")
+    except UnicodeError:
+        return "#"
+    return _BLOCKS
+
+
+def _abridged(lines: list[str]) -> list[str]:
+    if len(lines) <= _MOST_ROWS + 1:
+        return lines
+    return [*lines[:_MOST_ROWS], f"and {len(lines) - _MOST_ROWS} more, which --json lists"]
