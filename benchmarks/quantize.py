@@ -5,7 +5,8 @@
 Every run is a whole, fresh process on the CPU, with default options and the same folder of samples, and the contenders
 take turns. A time is that of the best run, as other load only adds time; the ratio of the medians follows in brackets.
 The error is the norm of the differences from the float model over the norm of its output, on samples that neither
-contender has seen.
+contender has seen. The histograms of `quantize_static` fail on MiniLM's attention mask, so that model is also
+quantized with only its MatMul nodes, which never see the mask.
 """
 
 import argparse
@@ -32,10 +33,12 @@ from support.quantizing import PEAK, STATIC
 MINILM, TOKENS = "Xenova/all-MiniLM-L6-v2", 48
 METHODS = ("minmax", "entropy", "percentile")
 HELD_OUT = 32
-OURS = "import ortkit; ortkit.quantize(model, output, data, method=method, device='cpu')"
-THEIRS = STATIC + "static(model, output, data, method)"
+OURS = "import ortkit; ortkit.quantize(model, output, data, method=method, device='cpu', op_types=operators)"
+THEIRS = STATIC + "static(model, output, data, method, op_types_to_quantize=operators)"
 CONTENDER = (
-    "import sys, time\nmodel, output, data, method = sys.argv[1:]\n{}\n" + PEAK + "print(time.process_time(), peak)"
+    "import sys, time\nmodel, output, data, method, *operators = sys.argv[1:]\n{}\n"
+    + PEAK
+    + "print(time.process_time(), peak)"
 )
 ERROR = """
 import glob, sys, numpy, onnxruntime
@@ -89,12 +92,15 @@ def growth(few, many):
     return f"{few.megabytes:.0f} MB to {peak:.0f} MB: {peak / few.megabytes:.2f}x"
 
 
-def compare(bed, method, rounds):
+def compare(bed, method, operators, rounds):
     def turn(data):
         contenders = {"ours.onnx": OURS, "theirs.onnx": THEIRS}
-        return [measure(bed, code, "float.onnx", output, data, method) for output, code in contenders.items()]
+        return [
+            measure(bed, code, "float.onnx", output, data, method, *operators) for output, code in contenders.items()
+        ]
 
-    (our_few, their_few), (ours, theirs) = turn("few"), zip(*(turn("many") for _ in range(rounds)))
+    our_few, their_few = turn("few")
+    ours, theirs = zip(*(turn("many") for _ in range(rounds if isinstance(their_few, Run) else 1)))
     print(f"  {method}\n    peak of ortkit           {growth(our_few, ours)}")
     our_error = error_of(bed, "ours.onnx")
     if failure := next((run for run in (their_few, *theirs) if isinstance(run, str)), None):
@@ -109,14 +115,15 @@ def compare(bed, method, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=5, help="on MiniLM; the CNN has three times as many")
+    parser.add_argument("--rounds", type=int, default=3, help="on MiniLM; the CNN has three times as many")
     parser.add_argument("--release", default="1.32.0", help="of ONNX Runtime")
     options = parser.parse_args()
     print(platform.platform(), "with ONNX Runtime", options.release)
     minilm = onnx.load(hf_hub_download(MINILM, "onnx/model.onnx"))
     cases = (
-        ("A small CNN", networks.cnn((16, 32, 32, 64)), lambda count: networks.images(count, 64), 16, 3),
-        ("all-MiniLM-L6-v2", minilm, sentences, 10, 1),
+        ("A small CNN", networks.cnn((16, 32, 32, 64)), lambda count: networks.images(count, 64), 16, [], 3),
+        ("all-MiniLM-L6-v2", minilm, sentences, 10, [], 1),
+        ("all-MiniLM-L6-v2, only MatMul", minilm, sentences, 10, ["MatMul"], 1),
     )
     with tempfile.TemporaryDirectory() as scratch:
         bed = Bed.with_uv(Path(scratch))
@@ -127,7 +134,7 @@ def main():
             f"{ROOT}[quantize]",
             f"onnxruntime=={options.release}",
         )
-        for name, model, make_feeds, few, repeats in cases:
+        for name, model, make_feeds, few, operators, repeats in cases:
             bed.folder = Path(scratch, name)
             bed.folder.mkdir()
             onnx.save(model, bed.folder / "float.onnx")
@@ -136,7 +143,7 @@ def main():
                 networks.save_samples(bed.folder / folder, part)
             print(f"{name}, with {few} and {10 * few} samples")
             for method in METHODS:
-                compare(bed, method, repeats * options.rounds)
+                compare(bed, method, operators, repeats * options.rounds)
 
 
 if __name__ == "__main__":

@@ -19,11 +19,12 @@ from huggingface_hub import hf_hub_download
 
 from support import conda, networks
 from support.bed import ROOT, WEBGPU, Bed, snapshot
+from support.docs import blocks
 from support.networks import node, random, value
 from support.quantizing import HELPERS, PEAK, STATIC
 
 RELEASES = {
-    "1.16": ("3.9", "onnxruntime==1.16.0", "numpy<2", "onnx==1.14.1", "scipy"),  # which its own entropy needs
+    "1.16": ("3.9", "onnxruntime==1.16.0", "numpy<2", "onnx==1.14.1"),
     "1.23": ("3.11", "onnxruntime==1.23.2"),
     "1.32": ("3.11", *WEBGPU),  # which, unlike the others, does not bring SymPy
 }
@@ -83,6 +84,8 @@ def test_the_ranges_are_onnx_runtime_s(bed):
             return {name: [numpy.ravel(end)[0].item() for end in found[name].range_value] for name in found}
 
         cases = {"minmax": {}, "entropy": {}, "percentile": {"percentile": 99.9}}
+        if onnxruntime.__version__ == "1.16.0":  # whose own histograms end in a ValueError
+            cases = {"minmax": {}}
         result = {
             method: [saved_ranges("cnn.onnx", "samples", method=method, **options), theirs(method, **options)]
             for method, options in cases.items()
@@ -153,14 +156,17 @@ def test_old_and_unusual_graphs(bed):
     old.ir_version = 3
     old.graph.input.extend(value(tensor.name, tensor.dims) for tensor in old.graph.initializer)
     onnx.helper.set_model_props(old, {"labels": "cat,dog"})
-    shuffled = networks.cnn()
+    shuffled = networks.cnn((16, 32))
+    constants = [node("Constant", [], [tensor.name], value=tensor) for tensor in shuffled.graph.initializer]
+    shuffled.graph.node.extend(constants)
+    shuffled.graph.ClearField("initializer")
     shuffled.graph.node.reverse()
     for name, model in {"old": old, "shuffled": shuffled, "branching": networks.branching()}.items():
         onnx.save(model, bed.folder / f"{name}.onnx")
-    errors, labels, notes = evaluate(bed, """
+    errors, sizes, labels, notes = evaluate(bed, """
         images, rows = list(networks.images(4)), [{"x": networks.random(64, 16)}]
         operators = dict(format="qoperator", activation_type="uint8")
-        errors = []
+        errors, sizes = [], []
         for model, feeds, options in [
             ("shuffled.onnx", images, {}),
             ("branching.onnx", rows, operators),
@@ -168,12 +174,15 @@ def test_old_and_unusual_graphs(bed):
             ("old.onnx", images, operators),
             ("old.onnx", images, dict(per_channel=True)),
         ]:
-            notes = ortkit.quantize(model, "out.onnx", feeds, reduce_range=True, **options).notes
+            report = ortkit.quantize(model, "out.onnx", feeds, reduce_range=True, **options)
+            sizes.append(report.size_after / report.size_before)
             onnx.checker.check_model("out.onnx")
             errors.append(error(model, "out.onnx", feeds[0]))
-        result = errors, {entry.key: entry.value for entry in onnx.load("out.onnx").metadata_props}["labels"], notes
+        metadata = {entry.key: entry.value for entry in onnx.load("out.onnx").metadata_props}
+        result = errors, sizes, metadata["labels"], report.notes
     """)  # fmt: skip
     assert all(0 < error < 0.06 for error in errors), errors
+    assert sizes[0] < 0.5
     assert (labels, notes) == ("cat,dog", ["The model went from opset 9 to 13, which --per-channel needs."])
 
 
@@ -366,7 +375,9 @@ def test_bad_input_is_named_and_nothing_is_written(bed):
 
 
 def test_exit_statuses(bed):
-    assert "[cpu-build-active]" in bed.run(bed.python, *COMMAND, *USUAL, "--device", "cuda").stderr
+    result = bed.run(bed.python, *COMMAND, *USUAL, "--device", "cuda", "--json")
+    assert (result.returncode, json.loads(result.stdout)["findings"][0]["code"]) == (1, "cpu-build-active")
+    assert result.stderr.startswith("ortkit: ONNX Runtime cannot run on cuda.\n")
     assert re.match(
         "ortkit: .* needs sympy. Run: .*pip install .*sympy$", quantize(bed, *USUAL, "--preprocess", status=1)
     )
@@ -476,11 +487,9 @@ def test_minilm_from_the_hub_s_cache(bed):
 
 def test_the_manual_s_examples_run(bed):
     (bed.folder / "cnn.onnx").rename(bed.folder / "model.onnx")
-    page = (ROOT / "docs/quantize.md").read_text()
-    blocks = {kind: re.findall(rf"(?ms)^```{kind}\n(.*?)^```", page) for kind in ("sh", "python", "text")}
-    commands = [shlex.split(line) for line in "".join(blocks["sh"]).splitlines() if line.startswith("ortkit ")]
-    printed = [quantize(bed, *words[2:]) for words in commands]
-    assert re.sub(r"[\d.]+", "N", printed[0]) == re.sub(r"[\d.]+", "N", blocks["text"][0])
-    for example in blocks["python"]:
+    page = ROOT / "docs/quantize.md"
+    printed = [quantize(bed, *shlex.split(line)[2:]) for block in blocks(page, "sh") for line in block.splitlines()]
+    assert re.sub(r"[\d.]+", "N", printed[0]) == re.sub(r"[\d.]+", "N", blocks(page, "text")[0])
+    for example in blocks(page, "python"):
         result = bed.script(example)
         assert (result.returncode, result.stderr) == (0, ""), example

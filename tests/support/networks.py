@@ -64,8 +64,11 @@ def attention():
 def branching():
     """An If whose branches read a tensor that, outside them, only a ReLU reads."""
     branches = {
-        f"{side}_branch": helper.make_graph([node(op, inputs, [side])], side, [], [value(side, ["n", 16])])
-        for side, op, inputs in (("then", "MatMul", ["hidden", "w"]), ("else", "Neg", ["hidden"]))
+        f"{side}_branch": helper.make_graph([node(op, inputs, [side])], side, [], [value(side, ["n", 16])], own)
+        for side, op, inputs, own in (
+            ("then", "MatMul", ["hidden", "inner"], [numpy_helper.from_array(random(16, 16, seed=1) / 4, "inner")]),
+            ("else", "MatMul", ["hidden", "w"], []),
+        )
     }
     nodes = [
         node("MatMul", ["x", "w"], ["hidden"]),

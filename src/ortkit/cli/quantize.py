@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import sys
 from collections.abc import Iterator
 
+from ortkit.errors import DeviceError
 from ortkit.quantization import settings
 from ortkit.quantization.api import quantize
 from ortkit.quantization.report import OutputError, QuantizationReport
-from ortkit.records.text import listing, printable
+from ortkit.records.text import aligned, count, listing, printable
 
 _LARGE_ERROR = 0.2
 
@@ -61,7 +63,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    report = quantize(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})
+    try:
+        report = quantize(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})
+    except DeviceError as error:  # a diagnosis, of several lines
+        if options.json:
+            findings = [finding.as_dict() for finding in error.findings]
+            print(json.dumps({"schema": 1, "error": str(error), "findings": findings}, indent=2))
+        print("ortkit:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
+        return 1
     print(json.dumps(report.as_dict(), indent=2) if options.json else "\n".join(map(printable, _lines(report))))
     return 0
 
@@ -71,11 +80,10 @@ def _lines(report: QuantizationReport) -> Iterator[str]:
     yield f"Wrote {listing(report.files)}: {_size(after)}, from {_size(before)} ({after / before:.0%})."
     place = f"on {report.device}" if report.device else "saved earlier"
     passes = f", in {report.passes} passes" * (report.passes > 1)
-    yield f"Ranges by {report.method} from {_samples(report.samples)}, {place}{passes}."
+    yield f"Ranges by {report.method} from {count(report.samples, 'sample')}, {place}{passes}."
     if report.errors:
-        yield from ("", f"Error against the float model, on {_samples(report.compared)}:")
-        width = max(map(len, report.errors))
-        yield from (f"  {name:<{width}}  {_error(error)}" for name, error in report.errors.items())
+        yield from ("", f"Error against the float model, on {count(report.compared, 'sample')}:")
+        yield from aligned(("", name, _error(error)) for name, error in report.errors.items())
     if any(_LARGE_ERROR < error.relative < math.inf for error in report.errors.values() if error.differing is None):
         yield "That is large. Try --per-channel, --reduce-range, --activation-type int16 or fewer --op-types."
     if report.notes:
@@ -90,10 +98,6 @@ def _error(error: OutputError) -> str:
     return f"{error.relative:.2%} of its norm, and at most {error.largest:.3g} in an element"
 
 
-def _samples(count: int) -> str:
-    return f"{count:,} sample{'s' * (count != 1)}"
-
-
-def _size(count: int) -> str:
+def _size(size: int) -> str:
     units = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
-    return next((f"{count / unit:.1f} {name}" for unit, name in units if count >= unit), f"{count} bytes")
+    return next((f"{size / unit:.1f} {name}" for unit, name in units if size >= unit), f"{size} bytes")

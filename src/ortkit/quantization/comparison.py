@@ -11,8 +11,7 @@ import numpy
 import onnxruntime
 
 from ortkit.errors import InputError, OrtkitError
-from ortkit.logs.text import gist
-from ortkit.models import agreement
+from ortkit.models import agreement, faults
 from ortkit.quantization.report import OutputError
 from ortkit.quantization.samples import Sample
 from ortkit.quantization.sessions import Sessions, run
@@ -38,7 +37,7 @@ def compare(
     try:
         session = Session(str(quantized), sessions.options("ENABLE_ALL"), device=reference.device)
     except Exception as error:
-        raise _unusable(gist(str(error)).replace(str(quantized), quantized.name)) from error
+        raise _unusable(faults.words_of(error)) from error
     tallies, count = {value.name: _Tally() for value in original.graph.output}, 0
     for sample in samples:
         expected = run(reference, list(tallies), sample)

@@ -25,7 +25,10 @@ def observing(model: Any, tensors: Sequence[str], operators: Sequence[str]) -> t
 
 
 def padded(model: Any, tensors: Sequence[str]) -> tuple[Any, list[str]]:
-    """A copy that has each tensor once more, flat and with a zero added, and the names of those. Every scale has zero."""
+    """A copy that has each tensor once more, flat and with a zero added, and the names of those.
+
+    The zero changes no scale, as each includes it anyway.
+    """
     spare, types = graphs.spare_names(model.graph), graphs.float_activations(model.graph)
     flat_shape, zeros = next(spare), {dtype: next(spare) for dtype in sorted({types[name] for name in tensors})}
     constants = {flat_shape: numpy.array([-1], "int64"), **{zeros[dtype]: numpy.zeros(1, dtype) for dtype in zeros}}

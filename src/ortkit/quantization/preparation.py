@@ -9,15 +9,17 @@ import onnx
 import onnxruntime
 
 from ortkit.errors import InputError
-from ortkit.logs.text import gist
+from ortkit.models import faults
 from ortkit.quantization import graphs, requirements
 from ortkit.quantization.quiet import quiet
 from ortkit.quantization.sessions import Sessions
 from ortkit.quantization.settings import Scheme
+from ortkit.quantization.weights import is_external
 from ortkit.target.providers import release_of
 
 SYMBOLIC_INFERENCE = "onnxruntime.tools.symbolic_shape_infer"
 _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"}
+_OPSET_WITH_FUSIONS = 11
 _IR_WITH_CONSTANTS = 4
 """Before it, every initializer had to be an input too."""
 
@@ -27,17 +29,18 @@ def prepared(original: Any, scheme: Scheme, notes: list[str]) -> Any:
     model = graphs.copy_of(original)
     if any(node.op_type in _QUANTIZING for node in model.graph.node):
         raise InputError("the model is quantized already: start from the float one")
-    graphs.set_nodes(model.graph, model.graph.node)
+    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
+    _make_weights_of_large_constants(model.graph)
     model = inferred(model)
     needed, purpose = _least_opset(model, scheme)
     if 0 < graphs.opset(model) < needed:
+        needed = max(needed, _OPSET_WITH_FUSIONS)
         notes.append(f"The model went from opset {graphs.opset(model)} to {needed}, which {purpose} needs.")
         model = inferred(converted(model, needed, purpose))
     weights = {tensor.name for tensor in model.graph.initializer}
     for index in reversed(range(len(model.graph.input))):
         if model.graph.input[index].name in weights:  # one that may be overridden is no constant to ONNX Runtime
             del model.graph.input[index]
-    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
     return _with_names(model)
 
 
@@ -64,6 +67,18 @@ def inferred(model: Any, **options: bool) -> Any:
     return model
 
 
+def _make_weights_of_large_constants(graph: Any) -> None:
+    """The quantizer takes a Constant's output for an activation, and would leave its data in float."""
+    others = []
+    for node in graph.node:
+        if node.op_type == "Constant" and any(is_external(attribute.t) for attribute in node.attribute):
+            graph.initializer.append(node.attribute[0].t)
+            graph.initializer[-1].name = node.output[0]
+        else:
+            others.append(node)
+    graphs.set_nodes(graph, others)
+
+
 def _least_opset(model: Any, scheme: Scheme) -> tuple[int, str]:
     if set(graphs.float_activations(model.graph).values()) - {"float32"}:
         if scheme.format != "qdq":
@@ -71,7 +86,7 @@ def _least_opset(model: Any, scheme: Scheme) -> tuple[int, str]:
         if release_of(onnxruntime) < (1, 18):
             raise InputError(f"a model with float16 needs ONNX Runtime 1.18 or later, not {onnxruntime.__version__}")
         return 19, "float16"
-    return (13, "--per-channel") if scheme.per_channel and scheme.format == "qdq" else (11, "quantization")
+    return (13, "--per-channel") if scheme.per_channel and scheme.format == "qdq" else (10, "quantization")
 
 
 def converted(model: Any, opset: int, purpose: str) -> Any:
@@ -80,7 +95,7 @@ def converted(model: Any, opset: int, purpose: str) -> Any:
     except Exception as error:
         raise InputError(
             f"{purpose} needs opset {opset}, and onnx can't convert the model from {graphs.opset(model)}:"
-            f" export it with a later one ({gist(str(error))})"
+            f" export it with a later one ({faults.words_of(error)})"
         ) from None
     # The converter drops functions and, in some releases, metadata and the places of external data.
     before = {tensor.name: tensor for tensor in model.graph.initializer}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -17,6 +17,8 @@ from ortkit.quantization.settings import Scope
 
 USUAL_OPERATORS = frozenset({*QLinearOpsRegistry, *QDQRegistry})
 
+_NO_OPERATOR = "there is no operator"
+_NO_NODE = "the model's main graph, after any pre-processing, has no node"
 _NO_MEASUREMENT = 1e30
 _MASKS_A_SOFTMAX = -5000
 """The mildest masks in use are -10,000."""
@@ -25,14 +27,18 @@ _MASKS_A_SOFTMAX = -5000
 def chosen_nodes(graph: Any, scope: Scope, notes: list[str]) -> list[Any]:
     """Raises `InputError` for a name that the model lacks, or if no node with floats is left."""
     present = {node.op_type for node in graph.node}
-    wanted = _known(scope.op_types, present, "operator") or USUAL_OPERATORS
-    operators = wanted - _known(scope.exclude_op_types, present, "operator")
+    real = present | USUAL_OPERATORS  # one list of operators may serve for several models
+    if scope.op_types or scope.exclude_op_types:
+        real |= {schema.name for schema in onnx.defs.get_all_schemas()}
+    wanted = _known(scope.op_types, real, _NO_OPERATOR) or USUAL_OPERATORS
+    operators = wanted - _known(scope.exclude_op_types, real, _NO_OPERATOR)
     names = {node.name for node in graph.node}
-    included, excluded = (_known(given, names, "node") for given in (scope.nodes, scope.exclude_nodes))
+    included, excluded = (_known(given, names, _NO_NODE) for given in (scope.nodes, scope.exclude_nodes))
     for node in graph.node:
         if node.name in included and node.op_type not in wanted:
             raise InputError(f"{node.name!r} is a {node.op_type}, which is quantized only if --op-types names it")
-    nodes = [node for node in graph.node if node.op_type in operators and node.name in (included or names) - excluded]
+    allowed = (included or names) - excluded
+    nodes = [node for node in graph.node if node.op_type in operators and node.name in allowed]
 
     typed = {value.name for value in graphs.values(graph) if _has_type(value)}
     typed.update(tensor.name for tensor in graph.initializer)
@@ -83,22 +89,15 @@ def with_ranges(graph: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | N
     return kept
 
 
-def _known(given: Sequence[str], present: Collection[str], kind: str) -> frozenset[str]:
-    """A text that is no name may be several, with commas between. An operator need not be in this model."""
-    names = [name for text in given for name in ([text] if text in present else map(str.strip, text.split(",")))]
+def _known(given: Sequence[str], known: Collection[str], lacking: str) -> frozenset[str]:
+    """A text that is no name may be several, with commas between."""
+    names = [name for text in given for name in ([text] if text in known else map(str.strip, text.split(",")))]
     for name in names:
-        if name not in present and name not in (known := {*present, *_absent(kind)}):
+        if name not in known:
             spellings = {other.lower(): other for other in sorted(known)}
             close = [spellings[found] for found in difflib.get_close_matches(name.lower(), spellings, 1)]
-            place = "there is" if kind == "operator" else "the model's main graph, after any pre-processing, has"
-            raise InputError(f"{place} no {kind} {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
+            raise InputError(f"{lacking} {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
     return frozenset(names)
-
-
-def _absent(kind: str) -> Iterator[str]:
-    if kind == "operator":
-        yield from USUAL_OPERATORS
-        yield from (schema.name for schema in onnx.defs.get_all_schemas())
 
 
 def _has_type(value: Any) -> bool:

@@ -12,7 +12,6 @@ import onnxruntime
 
 from ortkit.errors import InputError, OrtkitError
 from ortkit.logs.scan import recognise
-from ortkit.logs.text import gist
 from ortkit.models import faults
 from ortkit.quantization.samples import Sample
 from ortkit.runtime.session import Session
@@ -64,12 +63,14 @@ def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list
     except OrtkitError:
         raise
     except Exception as error:
-        raise _out_of_memory(error) or InputError(f"the model fails on {sample.label}: {gist(str(error))}") from None
+        raise _out_of_memory(error) or InputError(
+            f"the model fails on {sample.label}: {faults.words_of(error)}"
+        ) from None
     return results
 
 
 def _out_of_memory(error: Exception) -> OrtkitError | None:
     clue = recognise(str(error), ("device", "model"))
     if isinstance(error, MemoryError) or (clue and clue.code == "allocation-failed"):
-        return OrtkitError(f"out of memory: use smaller samples, or give --max-memory ({gist(str(error))})")
+        return OrtkitError(f"out of memory: use smaller samples, or give --max-memory ({faults.words_of(error)})")
     return None

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
+from ortkit.binaries import protobuf
 from ortkit.errors import InputError
-from ortkit.models import wire
 from ortkit.quantization import graphs, storage
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
@@ -121,15 +121,15 @@ def _serialized(model: Any) -> Iterator[bytes]:
 def _head(field: int, length: int) -> bytes:
     """The tag of a field that holds a message, and its length in groups of 7 bits."""
     groups = [length >> shift & 0x7F for shift in range(0, length.bit_length() or 1, 7)]
-    return bytes([field << 3 | wire.DELIMITED, *(group | 0x80 for group in groups[:-1]), groups[-1]])
+    return bytes([field << 3 | protobuf.DELIMITED, *(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
-def _read_but_weights(model: Any, file: BinaryIO) -> list[tuple[Any, wire.Field]]:
+def _read_but_weights(model: Any, file: BinaryIO) -> list[tuple[Any, protobuf.Field]]:
     """Returns each initializer of the main graph that has raw data, with where in the file that is."""
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
 
-        def merge(message: Any, start: int, end: int, but: int) -> Iterator[wire.Field]:
-            for field in wire.fields(content, start, end):
+        def merge(message: Any, start: int, end: int, but: int) -> Iterator[protobuf.Field]:
+            for field in protobuf.fields(content, start, end):
                 if field.number == but:
                     yield field
                 else:
