@@ -35,11 +35,12 @@ METHODS = ("minmax", "entropy", "percentile")
 HELD_OUT = 32
 OURS = "import ortkit; ortkit.quantize(model, output, data, method=method, device='cpu', op_types=operators)"
 THEIRS = STATIC + "static(model, output, data, method, op_types_to_quantize=operators)"
-CONTENDER = (
-    "import sys, time\nmodel, output, data, method, *operators = sys.argv[1:]\n{}\n"
-    + PEAK
-    + "print(time.process_time(), peak)"
-)
+CONTENDER = f"""
+import sys, time
+model, output, data, method, *operators = sys.argv[1:]
+{{}}{PEAK}
+print(time.process_time(), peak)
+"""
 ERROR = """
 import glob, sys, numpy, onnxruntime
 feeds = [dict(numpy.load(path)) for path in glob.glob(sys.argv[3] + "/*")]
@@ -94,10 +95,8 @@ def growth(few, many):
 
 def compare(bed, method, operators, rounds):
     def turn(data):
-        contenders = {"ours.onnx": OURS, "theirs.onnx": THEIRS}
-        return [
-            measure(bed, code, "float.onnx", output, data, method, *operators) for output, code in contenders.items()
-        ]
+        contenders = ((OURS, "ours.onnx"), (THEIRS, "theirs.onnx"))
+        return [measure(bed, code, "float.onnx", output, data, method, *operators) for code, output in contenders]
 
     our_few, their_few = turn("few")
     ours, theirs = zip(*(turn("many") for _ in range(rounds if isinstance(their_few, Run) else 1)))

@@ -103,7 +103,9 @@ def _file(role: str, path: object) -> Path:
 
 def _load_libraries(settings: Settings) -> None:
     """Ahead of the modules that import them, so that a fault is a diagnosis and no traceback."""
-    requirements.insist_on("quantization", [*requirements.EXTRA, *["sympy"] * settings.preprocess])
-    libraries.import_onnxruntime(*[request.resolve(settings.device)] * (settings.device != "auto"))
+    requirements.insist_on("quantization", requirements.EXTRA)
+    if settings.preprocess:
+        requirements.insist_on("pre-processing", ["sympy"])
+    libraries.import_onnxruntime(request.resolve("cpu" if settings.device == "auto" else settings.device))
     for module in ("onnx", "onnxruntime.quantization"):
         requirements.imported(module)

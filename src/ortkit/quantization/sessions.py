@@ -51,8 +51,7 @@ class Sessions:
         except OrtkitError:
             raise
         except Exception as error:
-            refusal = str(faults.refusal(self._original, error, onnxruntime.__version__))
-            raise _out_of_memory(error) or InputError(refusal.replace(str(path), str(self._original))) from None
+            raise _out_of_memory(error) or faults.refusal(self._original, error, onnxruntime.__version__) from None
 
 
 def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list[Any]:
@@ -63,9 +62,8 @@ def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list
     except OrtkitError:
         raise
     except Exception as error:
-        raise _out_of_memory(error) or InputError(
-            f"the model fails on {sample.label}: {faults.words_of(error)}"
-        ) from None
+        failure = f"the model fails on {sample.label}: {faults.words_of(error)}"
+        raise _out_of_memory(error) or InputError(failure) from None
     return results
 
 
