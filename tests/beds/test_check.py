@@ -1,6 +1,9 @@
 """`ortkit check` on the WebGPU device, and on the oldest release. No bed has ortkit or onnx installed."""
 
 import json
+import os
+import sys
+from pathlib import Path
 
 import numpy
 import pytest
@@ -105,6 +108,7 @@ def test_results_that_disagree(bed, save):
         False,
         ["agrees", "differs"],
     )
+    assert report["advice"].startswith("The model magnifies rounding")
 
 
 def test_a_model_that_only_the_device_can_run_is_not_said_to_match(bed, save):
@@ -117,10 +121,12 @@ def test_a_device_that_takes_no_node_fails(bed, save):
     assert check(bed, save("(float[3, 3] x) => (float y) { y = Det(x) }"), status=1)["placement"] == {CPU: 1}
 
 
-def test_a_device_that_cannot_be_had(bed):
+def test_a_device_that_cannot_be_had(bed, monkeypatch):
+    monkeypatch.setitem(bed.variables, "PATH", os.defpath)  # on which there is no ortkit
     report = check(bed, "model.onnx", device="cuda", status=1)
     assert (report["device"], report["placement"], report["matches_cpu"]) == ("cuda", {}, False)
     assert report["findings"][0]["code"] == "cpu-build-active"
+    assert report["findings"][0]["remedy"].startswith(f"{Path(sys.executable).with_name('ortkit')} fix ")
 
 
 def test_an_environment_without_onnx_runtime(make_bed):
@@ -132,6 +138,12 @@ def test_an_environment_without_onnx_runtime(make_bed):
 def test_a_decoder_on_the_oldest_release(oldest, save):
     report = check(oldest, save(models.DECODER), device="cpu")
     assert (report["placement"], report["matches_cpu"], list(report["untimed"])) == ({CPU: 5}, True, ["captured"])
+
+
+def test_chance_that_no_operator_s_name_shows_is_no_disagreement(bed, save):
+    graph = "(float[64] x) => (float[64] y) { y = Dropout(x, ratio, training) }"
+    report = check(bed, save(graph, ratio=numpy.float32(0.5), training=numpy.bool_(True)), device="cpu")
+    assert "bound" in report["timings"], report["untimed"]
 
 
 def test_inputs_of_every_kind_are_made_up_until_the_model_runs(oldest, save):
@@ -159,6 +171,10 @@ def test_a_model_that_is_too_new(bed, oldest, save, version, words):
     for environment, release in ((bed, "1.32.0"), (oldest, "1.16.0")):
         said = refusal(environment, save(models.WHOLE, **version), device="cpu")
         assert f"too new for ONNX Runtime {release}: it has {words}" in said
+
+
+def test_an_operator_that_nothing_has_for_its_type(bed, save):
+    assert "no provider has Relu for the types" in refusal(bed, save("(int16[3] x) => (int16[3] y) { y = Relu(x) }"))
 
 
 def test_shapes_that_fail_only_when_the_model_runs(bed, save):

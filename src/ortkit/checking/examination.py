@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,14 +21,14 @@ from ortkit.models.arrays import Feed
 from ortkit.runtime.session import Session
 
 _FATAL = 4
-_LACKS_A_KERNEL = ("NOT_IMPLEMENTED", "is not a registered function/op")
+_LACKS_A_KERNEL = ("NOT_IMPLEMENTED", "Provider type for", "is not a registered function/op")
 
 
 class Examination:
     def __init__(self, request: Request, report: Report, folder: Path) -> None:
         self._request, self._report, self._folder = request, report, folder
         self._flow = Flow(request.graph)
-        self._comparison = Comparison(self._flow, report.device)
+        self._comparison = Comparison(self._flow, report.device, request.functions)
         self._feed: Feed = {}
         self._expected: dict[str, Any] = {}
         """The CPU's results, if it can run the model."""
@@ -49,6 +50,8 @@ class Examination:
         yield "running the model on the CPU"
         self._expected = self._find_inputs(session)
         self._comparison.learn_what_varies(self._expected, _run(session, self._feed))
+        with contextlib.suppress(Exception):  # these inputs are not the user's, so they may fail
+            self._comparison.learn_what_is_unstable(self._expected, _run(session, inputs.nudged(self._feed)))
         yield "timing the model on the CPU"
         self._time("cpu", functools.partial(session.run, None, self._feed))
 
@@ -103,7 +106,7 @@ class Examination:
 
     def _load(self, device: str, options: Any) -> Session:
         options.log_severity_level = _FATAL  # a warning in each run would be timed with it
-        onnxruntime.set_seed(0)
+        onnxruntime.set_seed(1)  # from 0, the first two runs would draw the same numbers
         return Session(self._request.model, options, device=device)
 
     def _refusal(self, error: Exception) -> Exception:

@@ -16,6 +16,8 @@ Role = Literal["compute", "control", "shape", "preparation"]
 Way = Literal["cpu", "run", "bound", "captured"]
 
 WAYS: tuple[Way, ...] = ("cpu", "run", "bound", "captured")
+UNSTABLE = "the CPU's own result changes too when the inputs move by their last bit"
+"""The note on an output that differs because the model magnifies rounding."""
 
 
 class Request(NamedTuple):
@@ -27,6 +29,7 @@ class Request(NamedTuple):
     inputs: str | None
     seconds: float
     """For the timing of each way."""
+    functions: tuple[Graph, ...] = ()
 
 
 class Input(NamedTuple):
@@ -52,7 +55,7 @@ class Copies(NamedTuple):
 
 class Agreement(NamedTuple):
     name: str
-    verdict: Literal["agrees", "differs", "random"]
+    verdict: Literal["agrees", "differs", "random", "unknown"]
     largest_error: float
     relative_error: float
     differing: float
