@@ -87,7 +87,9 @@ def quantize(
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
-            raise OrtkitError(f"cannot write in {str(folder.parent)!r}: {error.strerror}. Set TMPDIR") from None
+            raise OrtkitError(
+                f"cannot write in {str(folder.parent)!r}: {error.strerror}. Give TMPDIR more room"
+            ) from None
 
 
 def _file(role: str, path: object) -> Path:
@@ -101,7 +103,9 @@ def _file(role: str, path: object) -> Path:
 
 def _load_libraries(settings: Settings) -> None:
     """Ahead of the modules that import them, so that a fault is a diagnosis and no traceback."""
-    requirements.insist_on("quantization", [*requirements.EXTRA, *["sympy"] * settings.preprocess])
-    libraries.import_onnxruntime(*[request.resolve(settings.device)] * (settings.device != "auto"))
+    requirements.insist_on("quantization", requirements.EXTRA)
+    if settings.preprocess:
+        requirements.insist_on("pre-processing", ["sympy"])
+    libraries.import_onnxruntime(request.resolve("cpu" if settings.device == "auto" else settings.device))
     for module in ("onnx", "onnxruntime.quantization"):
         requirements.imported(module)
