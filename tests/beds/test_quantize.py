@@ -446,6 +446,89 @@ def test_max_memory_names_an_amount_that_is_enough_and_is_kept(bed):
     assert (bed.folder / f"{needed}M.onnx").read_bytes() == (bed.folder / "None.onnx").read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("operator", "weights", "shape", "options"),
+    [
+        ("ConvTranspose", {"w": (4, 16, 9, 9)}, (1, 4, 128, 128), {}),
+        ("LSTM", {"w": (1, 256, 8), "r": (1, 256, 64)}, (1000, 64, 8), {"hidden_size": 64}),
+    ],
+    ids=["ConvTranspose", "LSTM"],
+)
+def test_max_memory_foresees_a_kernel_s_working_memory(bed, operator, weights, shape, options):
+    nodes = [node("Mul", ["x", "x"], ["h"]), node(operator, ["h", *weights], ["y"], **options)]
+    arrays = {name: random(*dims) / 9 for name, dims in weights.items()}
+    onnx.save(networks.model(nodes, [value("x", shape)], [value("y", None)], arrays), bed.folder / "m.onnx")
+    numpy.save(bed.folder / "x.npy", random(*shape))
+    limit = int(re.search(r"needs (\d+)M", evaluate(bed, "result = refusal('m.onnx', 'o', 'x.npy', max_memory=1)"))[1])
+    run = f"notes = ortkit.quantize('m.onnx', 'o', 'x.npy', max_memory='{limit}M').notes{PEAK}result = notes, peak"
+    notes, peak = evaluate(bed, run)
+    assert (notes, peak <= limit << 20) == ([], True)
+
+
+def test_a_limit_that_was_passed_is_reported(bed):
+    notes = evaluate(
+        bed,
+        """
+        from ortkit.quantization import job
+        compare = job.comparison.compare
+        job.comparison.compare = lambda *arguments: (numpy.ones(300 << 20, "uint8"), compare(*arguments))[1]
+        result = ortkit.quantize("cnn.onnx", "out.onnx", "samples", max_memory="250M").notes
+        """,
+    )
+    assert "despite --max-memory" in notes[-1]
+
+
+@pytest.mark.parametrize("bed", ["1.23"], indirect=True)
+def test_no_node_is_left_in_float_unseen(bed):
+    def save(name, middle, dtype="float32", opset=13, **fields):
+        element = onnx.helper.np_dtype_to_tensor_dtype(numpy.dtype(dtype))
+        nodes = [node("MatMul", ["x", "w"], ["a"]), middle, node("MatMul", ["b", "w"], ["y"])]
+        ends = ([value(name, ["n", 16], element)] for name in "xy")
+        model = networks.model(nodes, *ends, {"w": random(16, 16, dtype=dtype) / 4}, opset)
+        model.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in ("com.microsoft", "own"))
+        model.functions.extend(fields.get("functions", ()))
+        onnx.save(model, bed.folder / name)
+
+    body, opsets = [node("Sigmoid", ["i"], ["s"]), node("Mul", ["i", "s"], ["o"])], [onnx.helper.make_opsetid("", 13)]
+    swish = onnx.helper.make_function("own", "Swish", ["i"], ["o"], body, opsets)
+    save("contrib.onnx", node("Gelu", ["a"], ["b"], domain="com.microsoft"))
+    save("function.onnx", node("Swish", ["a"], ["b"], domain="own"), functions=[swish])
+    save("half.onnx", node("Softmax", ["a"], ["b"]), "float16", 19)
+    contrib, function, half, fused, nothing = evaluate(
+        bed,
+        """
+        def scales(name, dtype="float32", **options):
+            report = ortkit.quantize(name, "out.onnx", [networks.random(64, 16, dtype=dtype)], **options)
+            count = sum(node.op_type == "QuantizeLinear" for node in onnx.load("out.onnx").graph.node)
+            return count, report.errors["y"].relative < 0.1, " ".join(report.notes)
+
+        result = [scales("contrib.onnx"), scales("function.onnx"), scales("half.onnx", "float16")]
+        result.append(scales("half.onnx", "float16", preprocess=True))
+        result.append(refusal("cnn.onnx", "o", "samples", op_types="Relu"))
+        """,
+    )
+    assert (contrib, function) == ([4, True, ""], [5, True, ""])
+    assert half[:2] == fused[:2] == [4, True]
+    assert "Softmax of float16" in half[2]
+    assert "Nothing was folded" in fused[2]
+    assert nothing.startswith("InputError: the quantizer changes none")
+
+
+def test_a_sample_that_ends_as_nan_is_named_wherever_that_starts(bed):
+    nodes = [node("Sqrt", ["x"], ["root"]), node("MatMul", ["root", "w"], ["y"])]
+    model = networks.model(nodes, [value("x", [4, 8])], [value("y", [4, 8])], {"w": random(8, 8)})
+    onnx.save(model, bed.folder / "root.onnx")
+    refusals = evaluate(
+        bed,
+        """
+        good = numpy.ones((4, 8), "float32")
+        bad = (good - 2 * (numpy.arange(32).reshape(4, 8) == place).astype("float32") for place in (0, 9, 18, 31))
+        result = [refusal("root.onnx", "out.onnx", [good, sample, good], compare=0) for sample in bad]
+        """,
+    )
+    assert set(refusals) == {"InputError: for the sample at index 1, the float model's output 'y' has NaN"}
+
+
 def test_calibration_on_webgpu(bed):
     bed.variables.update(conda.software_vulkan())
     onnx.save(networks.affine(), bed.folder / "affine.onnx")

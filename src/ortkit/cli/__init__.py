@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ortkit import __version__
-from ortkit.errors import InputError, OrtkitError
+from ortkit.errors import DeviceError, InputError, OrtkitError
 from ortkit.records.text import printable
 
 _FAILED, _BAD_INPUT, _INTERRUPTED, _READER_GONE = 1, 2, 130, 141
@@ -37,24 +37,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    parser = _Parser(prog="ortkit", description="Makes ONNX Runtime run on the GPU, or says exactly why it can't.")
-    parser.add_argument("--version", action="version", version=f"ortkit {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     words = sys.argv[1:] if arguments is None else list(arguments)
-    for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if words[:1] == [name]:  # a command's module is imported only to run it, which keeps the doctor quick
-            module = importlib.import_module(f"{__name__}.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
     try:
-        options = parser.parse_args(words)
+        options = _parser(words).parse_args(words)
         status: int = options.run(options)
         sys.stdout.flush()
     except OrtkitError as error:
-        if "--json" in words and not isinstance(error, InputError):
-            print(json.dumps({"schema": 1, "error": str(error)}, indent=2))
-        print(f"ortkit: {printable(str(error))}", file=sys.stderr)
+        _print_error(error, as_json="--json" in words and not isinstance(error, InputError))
         return _BAD_INPUT if isinstance(error, InputError) else _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -62,3 +51,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
         return _READER_GONE
     return status
+
+
+def _parser(words: Sequence[str]) -> _Parser:
+    parser = _Parser(prog="ortkit", description="Makes ONNX Runtime run on the GPU, or says exactly why it can't.")
+    parser.add_argument("--version", action="version", version=f"ortkit {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in words[:1]:  # a command's module is imported only to run it, which keeps the doctor quick
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _print_error(error: OrtkitError, as_json: bool) -> None:
+    """In one line, unless it is a diagnosis."""
+    document: dict[str, object] = {"schema": 1, "error": str(error)}
+    lines = [str(error)]
+    if isinstance(error, DeviceError):
+        document["findings"], lines = [finding.as_dict() for finding in error.findings], str(error).splitlines()
+    if as_json:
+        print(json.dumps(document, indent=2))
+    print("ortkit:", "\n".join(map(printable, lines)), file=sys.stderr)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import sys
 from collections.abc import Iterator
 
-from ortkit.errors import DeviceError
 from ortkit.quantization import settings
 from ortkit.quantization.api import quantize
 from ortkit.quantization.report import OutputError, QuantizationReport
@@ -63,14 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    try:
-        report = quantize(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})
-    except DeviceError as error:  # a diagnosis, of several lines
-        if options.json:
-            findings = [finding.as_dict() for finding in error.findings]
-            print(json.dumps({"schema": 1, "error": str(error), "findings": findings}, indent=2))
-        print("ortkit:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
-        return 1
+    report = quantize(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})
     print(json.dumps(report.as_dict(), indent=2) if options.json else "\n".join(map(printable, _lines(report))))
     return 0
 

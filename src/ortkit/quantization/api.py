@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import numbers
 import os
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def quantize(
         raise InputError("give samples with --data, or saved ranges with --ranges")
     if ranges is not None and save_ranges is not None:
         raise InputError("--ranges takes the place of calibration, so --save-ranges has nothing to save")
-    if not isinstance(compare, int) or compare < 0:
+    if not isinstance(compare, numbers.Integral) or compare < 0:
         raise InputError(f"--compare must be a number of samples, not {compare!r}")
     symmetry = symmetric_activations, symmetric_weights
     settings = Settings(
@@ -67,14 +68,17 @@ def quantize(
         max_memory=None if max_memory is None else sizes.parse(max_memory),
         preprocess=preprocess,
         external_data=external_data,
-        compare=compare,
+        compare=int(compare),
         progress=progress,
     )
     source, destination = _file("the model", model), _file("the output", output)
     saved = None if ranges is None else _file("--ranges", ranges)
     to_save = None if save_ranges is None else _file("--save-ranges", save_ranges)
-    _load_libraries(settings)
-    from ortkit.quantization.job import Job, Paths
+    if destination.suffix.lower() == ".ort":
+        raise InputError(f"the output is an ONNX model, which ONNX Runtime would not load from {destination.name!r}")
+    with signals.postponed():  # an import that is interrupted looks like a broken package
+        _load_libraries(settings)
+        from ortkit.quantization.job import Job, Paths
 
     allocation = memory.unfragmented() if settings.max_memory else contextlib.nullcontext()
     with signals.unwinding(), storage.scratch() as folder, allocation:

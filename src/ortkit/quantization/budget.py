@@ -13,7 +13,7 @@ import onnxruntime
 
 from ortkit.errors import InputError
 from ortkit.models import arrays
-from ortkit.quantization import graphs, histogram, memory, preparation, sizes, weights
+from ortkit.quantization import graphs, histogram, memory, preparation, sizes, weights, workspace
 from ortkit.quantization.observers import observing
 from ortkit.quantization.samples import Sample, Samples
 from ortkit.quantization.sessions import Sessions, run
@@ -58,6 +58,15 @@ class Budget:
         memory.give_back()
         self._base = memory.resident()
         self._room = limit - self._base
+        self._highest_excused = max(limit, memory.peak())
+
+    def overrun(self) -> list[str]:
+        """A note, if the prediction has failed."""
+        peak = memory.peak()
+        reason = "an operator of this model needs memory that ortkit can't foresee"
+        return [f"The process took {sizes.as_limit(peak)} despite --max-memory: {reason}."] * (
+            peak > self._highest_excused
+        )
 
     def groups(self, model: Any, tensors: Sequence[str], are_fetched: bool) -> list[list[str]]:
         """The tensors in as few groups as fit. Raises `InputError`, with the amount needed, if none do."""
@@ -116,12 +125,15 @@ def _inferred(model: Any, sample: Sample) -> tuple[dict[str, int], dict[str, int
         elif value.type.HasField("tensor_type") and value.name not in weight_names:
             value.type.tensor_type.ClearField("shape")
     known, unknown = {}, {}
-    for value in graphs.values(preparation.inferred(shaped, data_prop=True).graph):
+    graph = preparation.inferred(shaped, data_prop=True).graph
+    bodies = [body for node in (*graph.node, *graphs.nested(graph.node)) for body in graphs.subgraphs(node)]
+    inner = {name for body in bodies for node in body.node for name in node.output}
+    for value in (value for each in (graph, *bodies) for value in graphs.values(each)):
         tensor = value.type.tensor_type
-        if value.name in activations and tensor.elem_type:
+        if (value.name in activations or value.name in inner) and tensor.elem_type:
             if tensor.HasField("shape") and all(dimension.HasField("dim_value") for dimension in tensor.shape.dim):
                 known[value.name] = _bytes(tensor.elem_type, [dimension.dim_value for dimension in tensor.shape.dim])
-            else:
+            elif value.name in activations:
                 unknown[value.name] = tensor.elem_type
     return known, unknown
 
@@ -129,13 +141,13 @@ def _inferred(model: Any, sample: Sample) -> tuple[dict[str, int], dict[str, int
 def _live(graph: Any, activations: Mapping[str, int]) -> int:
     """A tensor lives from its node to its last reader. Inputs and outputs live throughout."""
     lasting = {value.name for value in (*graph.input, *graph.output)}
-    alive = set(lasting)
+    alive, shapes = set(lasting), {tensor.name: tensor.dims for tensor in graph.initializer}
     peak = total = sum(activations.get(name, 0) for name in lasting)
     for node in reversed(graph.node):
         new = graphs.needs(node).union(node.output) - alive
         alive |= new
         total += sum(activations.get(name, 0) for name in new)
-        peak = max(peak, total)
+        peak = max(peak, total + workspace.of(node, activations, shapes))
         total -= sum(activations.get(name, 0) for name in node.output if name not in lasting)
     return peak
 

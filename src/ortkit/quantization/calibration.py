@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from ortkit.errors import InputError
-from ortkit.quantization import memory, observers, selection
+from ortkit.quantization import graphs, memory, observers, selection
 from ortkit.quantization.histogram import Histogram
 from ortkit.quantization.ranges import Range, Ranges
 from ortkit.quantization.samples import Sample, Samples
@@ -69,25 +70,23 @@ class _Meter:
 
     def __init__(self, model: Any, tensors: Sequence[str], counts: bool, sessions: Sessions, device: str) -> None:
         self._model, self._sessions, self._device = model, sessions, device
-        self._results = [value.name for value in model.graph.output]
+        floats = graphs.float_activations(model.graph)
+        self._results = [value.name for value in model.graph.output if value.name in floats]
         self.places = {name: place for place, name in enumerate(tensors)}
         self._lowest, self._highest = numpy.full(len(tensors), math.inf), numpy.full(len(tensors), -math.inf)
-        self._unbounded = 0
         self._histograms = {name: Histogram() for name in tensors if counts}
         self._open(pads=False)
 
     def add(self, sample: Sample) -> None:
-        results = self._run(sample)
-        extremes, tensors = results[: len(self._extremes)], results[len(self._extremes) :]
-        with numpy.errstate(invalid="ignore"):  # a NaN must stick
+        results = iter(self._run(sample))
+        extremes, sums = (list(itertools.islice(results, len(names))) for names in (self._extremes, self._sums))
+        with numpy.errstate(invalid="ignore"):
             self._lowest = numpy.minimum(self._lowest, [r.item() if r.size else math.inf for r in extremes[::2]])
             self._highest = numpy.maximum(self._highest, [r.item() if r.size else -math.inf for r in extremes[1::2]])
-            unbounded = ~((self._lowest > -math.inf) & (self._highest < math.inf))
-        for histogram, tensor in zip(self._histograms.values(), tensors):
+        for histogram, tensor in zip(self._histograms.values(), results):
             histogram.add(tensor)
-        del results, tensors
-        if unbounded.sum() > self._unbounded:
-            self._unbounded = unbounded.sum()
+        del results
+        if any(numpy.isnan(total).any() for total in sums):  # a least or greatest value may pass over a NaN
             self._insist_on_an_answer(sample)
 
     def result(self, origin: Origin, method: Method) -> tuple[Range, Range]:
@@ -101,15 +100,17 @@ class _Meter:
         return extent, histogram.clip(extent, method) if histogram and all(map(math.isfinite, extent)) else extent
 
     def _open(self, pads: bool) -> None:
-        model, reduced = observers.padded(self._model, list(self.places)) if pads else (self._model, list(self.places))
-        model, self._extremes = observers.observing(model, reduced, ("ReduceMin", "ReduceMax"))
+        tensors = [*self.places, *self._results]
+        model, reduced = observers.padded(self._model, tensors) if pads else (self._model, tensors)
+        model, self._extremes = observers.observing(model, reduced[: len(self.places)], ("ReduceMin", "ReduceMax"))
+        model, self._sums = observers.observing(model, reduced[len(self.places) :], ("ReduceSum",))
         observers.expose(model.graph, self._histograms)
         self._session, self._pads = self._sessions.open(model, self._device), pads
 
     def _run(self, sample: Sample) -> list[Any]:
         """Some devices refuse to reduce an empty tensor. The cure costs a copy of each, so it waits for a failure."""
         try:
-            return run(self._session, [*self._extremes, *self._histograms], sample)
+            return run(self._session, [*self._extremes, *self._sums, *self._histograms], sample)
         except InputError:
             if self._pads or self._device == "cpu":
                 raise
@@ -120,5 +121,5 @@ class _Meter:
     def _insist_on_an_answer(self, sample: Sample) -> None:
         """An infinity inside the model may be its design. One that ends as NaN is the sample's fault."""
         for name, result in zip(self._results, run(self._session, self._results, sample)):
-            if isinstance(result, numpy.ndarray) and result.dtype.kind == "f" and numpy.isnan(result).any():
+            if numpy.isnan(result).any():
                 raise InputError(f"for {sample.label}, the float model's output {name!r} has NaN")

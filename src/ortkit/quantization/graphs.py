@@ -27,6 +27,11 @@ def values(graph: Any) -> Iterator[Any]:
     return itertools.chain(graph.value_info, graph.output, graph.input)
 
 
+def has_type(value: Any) -> bool:
+    kind = value.type.WhichOneof("value")
+    return bool(value.type.tensor_type.elem_type if kind == "tensor_type" else kind)
+
+
 def float_activations(graph: Any) -> dict[str, str]:
     """The NumPy type of each tensor that needs a range to be quantized."""
     weights = {tensor.name for tensor in graph.initializer}

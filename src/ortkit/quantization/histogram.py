@@ -20,7 +20,9 @@ _ROWS = 32 * 128
 _BLOCK = 1 << 16
 """So many values at a time, which keeps the temporaries in the processor's cache."""
 _LEAST_COUNT = 1e-4
-BYTES = _ROWS * 2 * 8
+_BATCH = 1 << 12
+"""Small tensors wait until there are so many values, since counting has a high fixed cost."""
+BYTES = _ROWS * 2 * 8 + _BATCH * 4
 
 
 class Histogram:
@@ -29,9 +31,23 @@ class Histogram:
         """A row for each magnitude, positive then negative. The first row also has all that is smaller, and zero."""
         self._first_row = 0
         """The upper half of the magnitude at which the first row starts. It rises with the largest value seen."""
+        self._batch, self._waiting = numpy.empty(_BATCH, numpy.float32), 0
 
     def add(self, tensor: Any) -> None:
         values = tensor.ravel()
+        if values.size > _BATCH // 2:
+            self._count(values)
+            return
+        if self._waiting + values.size > _BATCH:
+            self._catch_up()
+        self._batch[self._waiting : self._waiting + values.size] = values
+        self._waiting += values.size
+
+    def _catch_up(self) -> None:
+        self._count(self._batch[: self._waiting])
+        self._waiting = 0
+
+    def _count(self, values: Any) -> None:
         for start in range(0, values.size, _BLOCK):
             bits = values[start : start + _BLOCK].astype(numpy.float32, copy=False).view(numpy.uint32)
             halves = (bits >> 16).astype(numpy.uint16)
@@ -43,6 +59,7 @@ class Histogram:
 
     def rectified(self) -> Histogram:
         """That of the same values after a ReLU."""
+        self._catch_up()
         result = copy.deepcopy(self)
         result._counts[:, 1] = 0
         result._counts[0, 0] += self._counts[:, 1].sum()
@@ -50,6 +67,7 @@ class Histogram:
 
     def clip(self, extent: Range, method: Method) -> Range:
         """The part of the values' `extent` that the method keeps. It is never just zero, unless they all are."""
+        self._catch_up()
         lowest, highest = extent
         peak = max(-lowest, highest)
         if not self._counts[1:].any():

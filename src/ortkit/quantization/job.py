@@ -68,6 +68,7 @@ class Job:
             self._groups(model, selection.tensors_of(model.graph, model.graph.node), budget)  # only to refuse at once
             model = preparation.preprocessed(model, self._sessions, self._notes)
             memory.give_back()
+        model = preparation.typed(model, self._sessions, self._device)
         nodes = selection.chosen_nodes(model.graph, self._settings.scope, self._notes)
         found, passes = self._ranges(model, nodes, budget)
         files = self._write(model, selection.with_ranges(model.graph, nodes, found.tensors, self._notes), found)
@@ -84,7 +85,7 @@ class Job:
             passes=passes,
             compared=compared,
             errors=errors,
-            notes=tuple(self._notes),
+            notes=(*self._notes, *(budget.overrun() if budget else ())),
         )
         storage.publish(files, self._paths.output.parent)
         return report

@@ -25,6 +25,13 @@ def resident() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def peak() -> int:
+    """The most bytes that were in memory so far. Known only on Linux, and 0 elsewhere."""
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        return next((1024 * int(line.split()[1]) for line in status if line.startswith(b"VmHWM:")), 0)
+    return 0
+
+
 def give_back() -> None:
     """Returns what one stage has freed to the system, so that the peaks of two stages don't add up."""
     _ask_glibc("malloc_trim", 0)

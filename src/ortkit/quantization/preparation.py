@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 from typing import Any
 
 import onnx
@@ -10,7 +11,7 @@ import onnxruntime
 
 from ortkit.errors import InputError
 from ortkit.models import faults
-from ortkit.quantization import graphs, requirements
+from ortkit.quantization import graphs, observers, requirements
 from ortkit.quantization.quiet import quiet
 from ortkit.quantization.sessions import Sessions
 from ortkit.quantization.settings import Scheme
@@ -19,6 +20,7 @@ from ortkit.target.providers import release_of
 
 SYMBOLIC_INFERENCE = "onnxruntime.tools.symbolic_shape_infer"
 _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"}
+_ELEMENTS = {f"tensor({name.lower()})": code for name, code in onnx.TensorProto.DataType.items()}
 _OPSET_WITH_FUSIONS = 11
 _IR_WITH_CONSTANTS = 4
 """Before it, every initializer had to be an input too."""
@@ -30,6 +32,7 @@ def prepared(original: Any, scheme: Scheme, notes: list[str]) -> Any:
     if any(node.op_type in _QUANTIZING for node in model.graph.node):
         raise InputError("the model is quantized already: start from the float one")
     model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
+    model = _inlined(model, notes)
     _make_weights_of_large_constants(model.graph)
     model = inferred(model)
     needed, purpose = _least_opset(model, scheme)
@@ -50,6 +53,9 @@ def preprocessed(model: Any, sessions: Sessions, notes: list[str]) -> Any:
         model = _with_symbolic_shapes(model)
     except Exception:
         notes.append("Symbolic shape inference can't follow this model, so pre-processing went on without it.")
+    if "float16" in graphs.float_activations(model.graph).values():
+        notes.append("Nothing was folded or fused, as ONNX Runtime would turn the float16 nodes into float32 ones.")
+        return model
     options, optimized = sessions.options("ENABLE_BASIC"), sessions.folder / "optimized.onnx"
     options.optimized_model_filepath = str(optimized)
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized-weights")
@@ -60,11 +66,41 @@ def preprocessed(model: Any, sessions: Sessions, notes: list[str]) -> Any:
     return _with_names(inferred(result))
 
 
+def typed(model: Any, sessions: Sessions, device: str) -> Any:
+    """With the types that onnx can't infer, as after one of ONNX Runtime's own operators, and ONNX Runtime can."""
+    known = {value.name for value in graphs.values(model.graph) if graphs.has_type(value)}
+    unknown = {name: None for node in model.graph.node for name in node.output if name and name not in known}
+    if not unknown:
+        return model
+    asking, model = graphs.copy_of(model), graphs.copy_of(model)
+    observers.expose(asking.graph, unknown)
+    listed = {value.name: value for value in graphs.values(model.graph)}
+    for output in sessions.open(asking, device).get_outputs():
+        element = _ELEMENTS.get(output.type)
+        if output.name in unknown and element:
+            value = listed.get(output.name) or model.graph.value_info.add(name=output.name)
+            value.type.tensor_type.elem_type = element
+    return model
+
+
 def inferred(model: Any, **options: bool) -> Any:
     """What can't be inferred stays untyped. Whether the model is valid is for ONNX Runtime to say."""
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return onnx.shape_inference.infer_shapes(model, **options)
     return model
+
+
+def _inlined(model: Any, notes: list[str]) -> Any:
+    """The quantizer does not enter a model's own functions."""
+    if not model.functions:
+        return model
+    try:
+        return importlib.import_module("onnx.inliner").inline_local_functions(model)
+    except Exception:
+        notes.append(
+            f"The nodes in the model's own functions stay in float, as onnx {onnx.__version__} can't inline them."
+        )
+        return model
 
 
 def _make_weights_of_large_constants(graph: Any) -> None:

@@ -69,6 +69,11 @@ def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | Non
             f"the quantizer of ONNX Runtime {onnxruntime.__version__} fails on this model ({gist(repr(error))})."
             " Try --preprocess, another --format, or fewer --op-types"
         ) from error
+    if not any(node.op_type.endswith("uantizeLinear") for node in result.graph.node):
+        raise InputError(
+            f"the quantizer changes none of the chosen nodes in the {scheme.format} format. It takes some operators,"
+            " such as Relu and MaxPool, only beside others: add to --op-types or --nodes"
+        )
     graphs.set_nodes(result.graph, [node for node in result.graph.node if node.name not in stand_ins])
     return result
 

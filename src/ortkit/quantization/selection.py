@@ -40,14 +40,17 @@ def chosen_nodes(graph: Any, scope: Scope, notes: list[str]) -> list[Any]:
     allowed = (included or names) - excluded
     nodes = [node for node in graph.node if node.op_type in operators and node.name in allowed]
 
-    typed = {value.name for value in graphs.values(graph) if _has_type(value)}
+    typed = {value.name for value in graphs.values(graph) if graphs.has_type(value)}
     typed.update(tensor.name for tensor in graph.initializer)
     remarks = []
     if untyped := [node.name for node in nodes if not typed.issuperset(graphs.tensors_at(node))]:
-        remarks.append(f"{_staying(untyped)}: onnx can't infer the types there, which --preprocess may.")
+        remarks.append(f"{_staying(untyped)}: the types there are unknown.")
     if inner := [node.name or node.op_type for node in graphs.nested(graph.node) if node.op_type in operators]:
         remarks.append(f"{_staying(inner)}: the quantizer does not enter If, Loop or Scan.")
-    nodes = [node for node in nodes if typed.issuperset(graphs.tensors_at(node))]
+    floats = graphs.float_activations(graph)
+    if halves := [node.name for node in nodes if node.op_type == "Softmax" and floats.get(node.output[0]) == "float16"]:
+        remarks.append(f"{_staying(halves)}: the quantizer gives a Softmax of float16 a scale of the wrong type.")
+    nodes = [node for node in nodes if node.name not in {*untyped, *halves}]
     if not tensors_of(graph, nodes):
         reason = " ".join(remarks) or f"Its operators are {quoted(sorted(present))}."
         raise InputError(f"the model has no node to quantize with these options. {reason}")
@@ -98,11 +101,6 @@ def _known(given: Sequence[str], known: Collection[str], lacking: str) -> frozen
             close = [spellings[found] for found in difflib.get_close_matches(name.lower(), spellings, 1)]
             raise InputError(f"{lacking} {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
     return frozenset(names)
-
-
-def _has_type(value: Any) -> bool:
-    kind = value.type.WhichOneof("value")
-    return bool(value.type.tensor_type.elem_type if kind == "tensor_type" else kind)
 
 
 def _staying(names: Sequence[str]) -> str:
