@@ -74,7 +74,8 @@ class _Attempt:
 
     @property
     def _is_ortkit_s(self) -> bool:
-        return any(base.__module__ == "ortkit.runtime.session" for base in type(self._session).__mro__)
+        """A `Session`, or the second one that a binding makes of it, whose failure to capture is no lost GPU."""
+        return any(base.__module__ == "ortkit.target.providers" for base in type(self._session).__mro__)
 
     @property
     def _has_a_gpu(self) -> bool:
