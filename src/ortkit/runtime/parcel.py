@@ -47,7 +47,7 @@ class Parcel(NamedTuple):
         shapes = {tensor.name: tensor.shape for tensor in session.get_inputs()}
         return cls(content, path, digests, providers, settings, keywords, shapes)
 
-    def model_and_options(self, ort: Any) -> tuple[str | bytes, Any]:
+    def model_and_settings(self) -> tuple[str | bytes, Settings]:
         """The file if it is here too, and the same. External data is sought beside it either way."""
         folder = _folder_of_weights(self.path, self.settings)
         for name, digest in self.external_data.items():
@@ -56,9 +56,9 @@ class Parcel(NamedTuple):
                 raise OrtkitError(f"the pickled session's external data, {file!r}, is missing here or is another file")
         with contextlib.suppress(OSError):
             if self.path and os.path.getsize(self.path) == len(self.content) and _read(self.path) == self.content:
-                return self.path, self.settings.as_options(ort)
+                return self.path, self.settings
         entries = {_FOLDER_OF_WEIGHTS: folder} if self.external_data and folder else {}
-        return self.content, self.settings._replace(entries={**self.settings.entries, **entries}).as_options(ort)
+        return self.content, self.settings._replace(entries={**self.settings.entries, **entries})
 
     def overridden_dimensions(self, session: Any) -> dict[str, int]:
         """Those that have a name in `session`, and had a size in the original."""

@@ -93,9 +93,10 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
     def __setstate__(self, state: tuple[Parcel, dict[str, Any]]) -> None:
         parcel, of_a_subclass = state
         ort = libraries.import_onnxruntime(request.read(None, parcel.providers, None).device)
+        model, settings = parcel.model_and_settings()
 
         def make(dimensions: Mapping[str, int]) -> None:
-            model, options = parcel.model_and_options(ort)
+            options = settings.as_options(ort)
             for name, size in dimensions.items():
                 options.add_free_dimension_override_by_name(name, size)
             self.__dict__.clear()
