@@ -77,12 +77,10 @@ def _is_whole(entry: Entry, path: str) -> bool:
 def _matches(path: str, recorded: str) -> bool:
     # Imported here because `Session`, which hashes nothing, would pay for loading OpenSSL.
     import base64
-    import hashlib
 
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
+    from ortkit.binaries.digests import sha256_of
+
+    digest = sha256_of(path)
     # Some build tools write hex, against the specification.
-    spellings = (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
+    spellings = (base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("="), digest)
     return recorded.removeprefix("sha256=").rstrip("=") in spellings

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 
+from ortkit.collect import documents
 from ortkit.errors import InputError
 from ortkit.records.codec import decode, encode
 from ortkit.records.facts import Facts
@@ -36,18 +37,13 @@ def save(facts: Facts, path: str) -> None:
 def load(path: str) -> Facts:
     try:
         with open(path, "rb") as file:
-            document = json.loads(file.read(_LARGEST_FILE))  # given bytes, json also reads UTF-16 and byte order marks
+            document = documents.parse(file.read(_LARGEST_FILE), path)
     except OSError as error:
         raise InputError(f"cannot read {path!r}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path!r} is not whole, valid JSON: {error}") from None
-    if not isinstance(document, dict) or document.get("kind") != _KIND:
-        is_report = isinstance(document, dict) and "verdict" in document
+    if document.get("kind") != _KIND:
+        is_report = "verdict" in document
         raise InputError(f"{path!r} {'is a --json report, not' if is_report else 'is not'} a file made by --save")
-    version = document.get("format")
-    if version != _FORMAT:
-        advice = "upgrade it" if type(version) is int and version > _FORMAT else "the file is damaged"
-        raise InputError(f"{path!r} has format {version!r}, and this ortkit reads {_FORMAT}: {advice}")
+    documents.check_format(document, path, _FORMAT)
     try:
         return decode(Facts, document.get("facts"))
     except ValueError as error:

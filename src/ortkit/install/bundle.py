@@ -11,6 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from ortkit.binaries.digests import sha256_of
 from ortkit.catalog import nvidia
 from ortkit.collect.packages import canonical
 from ortkit.errors import InputError
@@ -102,9 +103,7 @@ def _draft(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
     placeholder = addons.placeholder(plan.runtime)
     Path(draft, placeholder.filename).write_bytes(placeholder.wheel())
     found = ((path, *_name_and_version(path)) for path in sorted(Path(draft).glob("*.whl")))
-    bundled = [
-        BundledWheel(n, version, path.name, manifest.sha256_of(str(path)), feeds.get(n)) for path, n, version in found
-    ]
+    bundled = [BundledWheel(n, version, path.name, sha256_of(str(path)), feeds.get(n)) for path, n, version in found]
     described = Manifest(here.platform, python_tag(facts), facts.provider, tuple(bundled))
     # In one run, pip would uninstall a CPU wheel only after it had written the GPU build over that.
     lines = [wheel.line for wheel in bundled if wheel.name != placeholder.name]

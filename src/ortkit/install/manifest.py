@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
@@ -11,6 +10,8 @@ from typing import NamedTuple, Optional
 
 from packaging.requirements import Requirement
 
+from ortkit.binaries.digests import sha256_of
+from ortkit.collect import documents
 from ortkit.errors import InputError
 from ortkit.install import InstallError
 from ortkit.planning.candidates import python_tag
@@ -100,27 +101,15 @@ def platform_tags(interpreter: Interpreter) -> list[str]:
     return [f"{name}_{interpreter.machine}" for name in (*names, "linux")]
 
 
-def sha256_of(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
 def _read(path: str) -> Manifest:
     try:
         with open(path, "rb") as file:
-            document = json.loads(file.read(1 << 24))
+            document = documents.parse(file.read(1 << 24), path)
     except OSError as error:
         raise InputError(f"not a bundle: cannot read {path!r}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path!r} is not whole, valid JSON: {error}") from None
-    if not isinstance(document, dict) or document.get("kind") != _KIND:
+    if document.get("kind") != _KIND:
         raise InputError(f"{path!r} was not written by ortkit bundle")
-    if (version := document.get("format")) != _FORMAT:
-        advice = "upgrade it" if type(version) is int and version > _FORMAT else "the file is damaged"
-        raise InputError(f"{path!r} has format {version!r}, and this ortkit reads {_FORMAT}: {advice}")
+    documents.check_format(document, path, _FORMAT)
     try:
         manifest = decode(Manifest, document)
     except ValueError as error:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ortkit.collect import documents
 from ortkit.errors import InputError
 from ortkit.models import files
 from ortkit.quantization.settings import Method
@@ -46,18 +47,11 @@ def save(ranges: Ranges, path: Path, model: str) -> None:
 def load(path: Path, model: str) -> Ranges:
     """Raises `InputError` unless the file has ranges for the model with that fingerprint."""
     label = repr(str(path))
-    try:
-        with files.opened(path) as file:
-            document = json.loads(file.read(min(path.stat().st_size, _LARGEST_FILE)))
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{label} is not whole, valid JSON: {error}") from None
-    if not isinstance(document, dict) or document.get("kind") != _KIND:
+    with files.opened(path) as file:
+        document = documents.parse(file.read(min(path.stat().st_size, _LARGEST_FILE)), str(path))
+    if document.get("kind") != _KIND:
         raise InputError(f"{label} is not a file made by --save-ranges")
-    if (version := document.get("format")) != _FORMAT:
-        advice = "upgrade it" if type(version) is int and version > _FORMAT else "the file is damaged"
-        raise InputError(f"{label} has format {version!r}, and this ortkit reads {_FORMAT}: {advice}")
+    documents.check_format(document, str(path), _FORMAT)
     if document.get("model") != model:
         raise InputError(
             f"{label} has the ranges of another model, or of other weights: calibrate this one with --data"

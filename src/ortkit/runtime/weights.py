@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from typing import Any
 
 import numpy
 
+from ortkit.binaries.digests import sha256_of
 from ortkit.binaries.graph import Model
 from ortkit.binaries.protobuf import Malformed, Message
-
-_BLOCK_BYTES = 1 << 20
 
 
 def structure_of(content: bytes) -> Model | None:
@@ -38,11 +36,7 @@ def replaced_by_options(ort: Any, session: Any, model: Model) -> list[str]:
 
 def digest_of(folder: str, location: str) -> str | None:
     """That of a file of external data, or None if it can't be read."""
-    digest = hashlib.sha256()
     try:
-        with open(os.path.join(folder, location), "rb") as file:
-            while block := file.read(_BLOCK_BYTES):
-                digest.update(block)
+        return sha256_of(os.path.join(folder, location))
     except (OSError, ValueError):
         return None
-    return digest.hexdigest()
