@@ -103,6 +103,16 @@ class Bed:
     def with_driver(self):
         return self.put_on_path(conda.driver_595())
 
+    def with_simulator(self, **variables):
+        """Puts the simulated GPU in the driver's place. `variables` are its settings, such as `SIM_DEVICES=2`."""
+        from support.cudasim import library  # which imports this module
+
+        driver = str(library() / "libcuda.so.1")
+        if self.variables.get("LD_PRELOAD") != driver:
+            self.put_on_path(library())
+        self.variables.update({name: str(value) for name, value in variables.items()}, LD_PRELOAD=driver)
+        return self
+
     def with_wheels_on_path(self):
         return self.put_on_path(*sorted(self.site.glob("nvidia/*/lib")))
 
