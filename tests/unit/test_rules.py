@@ -133,7 +133,6 @@ def test_an_executable_stack_on_a_recent_glibc():
     ("stage", "error", "code"),
     [
         ("run", "CUDA failure 209: no kernel image is available for execution on the device", "gpu-arch-unsupported"),
-        ("session", "CUDA failure 2: out of memory ; GPU=0", "allocation-failed"),
         ("run", "CUDNN failure 5000: CUDNN_STATUS_EXECUTION_FAILED ; GPU=0", "gpu-call-failed"),
         ("compare", "ArithmeticError: the largest difference is nan", "wrong-result"),
         ("session", "something new", "provider-load-failed"),

@@ -9,6 +9,7 @@ from typing import TextIO
 
 from ortkit import __version__
 from ortkit.cli import overview
+from ortkit.diagnosis import occupancy
 from ortkit.records.facts import Facts
 from ortkit.records.findings import Finding, Report
 from ortkit.records.machine import Host
@@ -110,6 +111,8 @@ def _lines(report: Report, facts: Facts, verbose: bool) -> Iterator[_Line]:
 def _headline(report: Report, facts: Facts) -> str:
     device = "the GPU" if report.provider == "cuda" else report.provider
     reason = "the hardware is assumed" if facts.assumes_hardware else "--no-probe"
+    if report.verdict == "no-gpu" and occupancy.of_probe(facts):
+        return f"No GPU: no error found in the environment, but {device} is occupied, so the test model could not run."
     return {
         "proven": f"Proven: a test model ran on {device} and matched the CPU.",
         "ready": f"Ready: no error found, but nothing has run on {device} ({reason}).",

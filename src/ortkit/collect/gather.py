@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ortkit.binaries import markers
 from ortkit.catalog import devices, nvidia
@@ -65,7 +65,7 @@ def gather(target: Target, provider: str | Device, probe: bool = True, seconds: 
             driver = driver._replace(answer=ask_driver(target.python, driver.library.path, seconds, target.variables))
         facts = facts._replace(driver=driver)
     if probe and _is_worth_probing(interpreter, facts.driver):
-        result = _probe(target, device, interpreter.system, seconds)
+        result = _probe(target, probe_request(target, device, facts), seconds)
         facts = facts._replace(probe=result)
         # Start-up hooks and imports load libraries too, and those come first in every later search.
         loader = loader_for(interpreter._replace(loaded=(*interpreter.loaded, *result.loaded)))
@@ -82,14 +82,20 @@ def _is_worth_probing(interpreter: Interpreter, driver: Driver | None) -> bool:
     return interpreter.module("onnxruntime") is not None and not shadowed
 
 
-def _probe(target: Target, device: Device, system: str, seconds: float) -> Probe:
-    settings = {} if device.number is None else {"device_id": device.number}
-    request = {
+def probe_request(target: Target, device: Device, facts: Facts) -> dict[str, Any]:
+    settings = {"device_id": device.number} if device.number else {}  # naming the default, 0, draws a warning
+    driver = facts.driver
+    has_started = driver and driver.answer and driver.answer.status == 0
+    return {
         **target.request(),
         "providers": [(name, settings) for name in device.providers],
-        "libraries": [devices.library_file(name, system) for name in device.libraries],
+        "libraries": [devices.library_file(name, facts.interpreter.system) for name in device.libraries],
         "preload": target.preload,
+        "driver": driver.library.path if has_started and driver and driver.library else None,
     }
+
+
+def _probe(target: Target, request: Mapping[str, Any], seconds: float) -> Probe:
     outcome = run_job(target.python, "probe", request, seconds, target.variables)
     known = {"stage": "start", "error": outcome.death, **outcome.fields}
     return decode(Probe, {**known, "ending": outcome.ending, "log": outcome.log})

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ortkit.diagnosis import hosts, shell
+from ortkit.diagnosis import hosts, occupancy, shell
 from ortkit.diagnosis.dialects import POSIX
 from ortkit.diagnosis.wording import Remedy, finding, row, rows
 from ortkit.logs.signatures import DRIVER_STATES
@@ -19,6 +19,7 @@ from ortkit.records.versions import numbers
 
 _SEARCHED = {"linux": "LD_LIBRARY_PATH, ld.so.cache and the default folders", "windows": "the system folders and PATH"}
 _STUB, _NO_DEVICE, _MISMATCHES = 34, 100, (803, 804)
+_WHILE_OCCUPIED = {2: occupancy.FREE_SOME_MEMORY, 46: occupancy.WAIT_FOR_THE_GPU}
 
 
 def findings(facts: Facts) -> Iterator[Finding]:
@@ -125,7 +126,8 @@ def _other_failure(facts: Facts, driver: Driver) -> Iterator[Finding]:
     if status := _status(driver):
         code, message = DRIVER_STATES.get(status, ("cuda-init-failed", "The driver fails to start."))
         evidence = [_found(driver), *_answer(driver), *hosts.evidence(facts)]
-        yield finding(code, message, evidence, hosts.remedy_for(code, facts), "warning")
+        remedy = _WHILE_OCCUPIED.get(status) or hosts.remedy_for(code, facts)
+        yield finding(code, message, evidence, remedy, "warning")
 
 
 _RULES = (_absent, _stub, _no_answer, _mismatch, _no_device, _other_failure)

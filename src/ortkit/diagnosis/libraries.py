@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from ortkit.catalog import nvidia
-from ortkit.diagnosis import compatibility
+from ortkit.diagnosis import compatibility, probe
 from ortkit.diagnosis.remedies import cure, install_again
 from ortkit.diagnosis.survey import Survey
 from ortkit.diagnosis.wording import damage_rows, finding, row, rows, search_rows, short_listing
@@ -104,6 +104,8 @@ def _cudnn_for_another_cuda(survey: Survey) -> Iterator[Finding]:
     for copy in survey.facts.copies:
         would_be_used = copy.reach != "off path" or survey.cudnn in survey.absent
         if copy.soname == survey.cudnn and would_be_used and wanted and copy.cuda_major not in (None, wanted):
+            if copy.reach != "off path" and _has_a_surer_cause(survey):
+                return
             wheels = [wheel for wheel in survey.facts.distributions if wheel.name.startswith("nvidia-cudnn-cu")]
             overwritten = [f"{wheel.label}, but its files were overwritten" for wheel in wheels if wheel.damage]
             yield _error(
@@ -112,6 +114,12 @@ def _cudnn_for_another_cuda(survey: Survey) -> Iterator[Finding]:
                 f"{survey.label} uses CUDA {wanted}, but the cuDNN here was built for CUDA {copy.cuda_major}.",
                 [*survey.found_rows(copy.soname), *rows("has", overwritten), *survey.holder_rows()],
             )
+
+
+def _has_a_surer_cause(survey: Survey) -> bool:
+    """Whether the probe can't get as far as trying a cuDNN for another CUDA, which loads and may well work."""
+    lacks_tensorrt = any(nvidia.product_of(soname) == "tensorrt" for soname in survey.absent)
+    return lacks_tensorrt or probe.stopped_by_the_gpu(survey.facts) is not None
 
 
 def _zlibwapi(survey: Survey) -> Iterator[Finding]:
@@ -175,11 +183,12 @@ def _product_absent(survey: Survey) -> Iterator[Finding]:
             others = [copy for copy in survey.fit_copies(family.name) if copy.soname != soname]
             majors = listing(nvidia.soname_major(copy.soname) for copy in others)
             instead = f"but this environment has {family.title} {majors}" if others else "which is not installed"
+            holders = survey.holder_rows() if family.product == "cudnn" else ()
             yield _error(
                 survey,
                 "cudnn-major-mismatch" if others and family.product == "cudnn" else _MISSING_CODES[family.product],
                 f"{survey.label} needs {family.title} {nvidia.soname_major(soname)}, {instead}.",
-                [*survey.need_rows(), *survey.found_rows(family.name), *survey.holder_rows()],
+                [*survey.need_rows(), *survey.found_rows(family.name), *holders],
             )
 
 

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator
 
 from ortkit.catalog import devices
-from ortkit.diagnosis import hosts, shell, windows
+from ortkit.diagnosis import hosts, occupancy, shell, windows
 from ortkit.diagnosis.remedies import cure
 from ortkit.diagnosis.wording import Remedy, finding, row, rows
 from ortkit.logs.scan import Clue, recognise
 from ortkit.logs.signatures import DRIVER_STATES
 from ortkit.logs.text import gist
+from ortkit.planning import situation
 from ortkit.records.facts import Facts, Probe
 from ortkit.records.findings import Finding
 from ortkit.records.text import listing
@@ -27,6 +28,7 @@ _DOING = {
 }
 _CONSEQUENCE = re.compile(r"assigned to the default CPU EP|Failed to create \w+ExecutionProvider|^Warning: max")
 _MACHINE_CODES = {"no-driver", *(code for code, _ in DRIVER_STATES.values())}
+_KERNEL_CODES = ("gpu-arch-unsupported", "driver-too-old")
 _CURED_BY_ANOTHER_RELEASE = {"gpu-arch-unsupported", "executable-stack", "system-libc-too-old"}
 
 
@@ -35,7 +37,11 @@ def findings(facts: Facts, machine_is_at_fault: bool) -> Iterator[Finding]:
     probe = facts.probe
     if probe is None or probe.passed:
         return
-    match = recognise(f"{probe.error}\n{probe.log}")
+    if cause := stopped_by_the_gpu(facts):
+        if not machine_is_at_fault:
+            yield cause
+        return
+    match = recognise(probe.output)
     if machine_is_at_fault and _is_for_want_of_a_gpu(facts, probe, match):
         return
     evidence = [row("probe", match.quote)] if match else list(_last_words(probe))
@@ -55,9 +61,32 @@ def findings(facts: Facts, machine_is_at_fault: bool) -> Iterator[Finding]:
     else:
         code, message = {
             "compare": ("wrong-result", f"{provider} runs the test model, but its result differs from the CPU's."),
-            "run": ("gpu-call-failed", f"{provider} loads, but fails to run a model with Conv and MatMul."),
+            "run": ("gpu-call-failed", f"{provider} loads, but fails to run the test model."),
         }.get(probe.stage, ("provider-load-failed", f"{facts.label} fails to start {provider}."))
         yield finding(code, message, evidence, _unknown(facts))
+
+
+def stopped_by_the_gpu(facts: Facts) -> Finding | None:
+    """Return the finding for a probe that loaded everything, and met an occupied GPU or one that it has no code for."""
+    probe = facts.probe
+    if occupied := occupancy.of_probe(facts):
+        return occupied
+    match = recognise(probe.output) if probe and probe.stage == "run" else None
+    return failed_launch(facts, match, [row("probe", match.quote)]) if match else None
+
+
+def failed_launch(facts: Facts, match: Clue, evidence: list[str]) -> Finding | None:
+    """Return the finding for an operator's error that says that the GPU can't run this build's kernels."""
+    if match.code not in _KERNEL_CODES:
+        return None
+    needs, driver = situation.active_needs(facts), situation.driver_version(facts)
+    evidence = [*evidence, *rows("gpu", (gpu.label for gpu in situation.gpus(facts)))]
+    if match.code == "gpu-arch-unsupported":
+        evidence += [row("has", " ".join(needs.gpu_targets))] if needs and needs.gpu_targets else []
+        remedy = cure(facts, exclude=facts.build.version if facts.build else None)
+        return finding(match.code, f"{facts.label} has no code that this GPU can run.", evidence, remedy)
+    message = f"{f'Driver {driver}' if driver else 'The driver'} is too old for the GPU code of {facts.label}."
+    return finding(match.code, message, evidence, hosts.install_driver(facts))
 
 
 def _is_for_want_of_a_gpu(facts: Facts, probe: Probe, match: Clue | None) -> bool:
@@ -69,11 +98,11 @@ def _is_for_want_of_a_gpu(facts: Facts, probe: Probe, match: Clue | None) -> boo
 
 
 def explain(facts: Facts, match: Clue, evidence: list[str]) -> Finding:
+    if occupied := occupancy.of_clue(facts, match, evidence):
+        return occupied
     if match.code in _MACHINE_CODES:
         return finding(match.code, match.message, evidence, hosts.remedy_for(match.code, facts), "warning")
-    if match.code == "allocation-failed":
-        remedy = Remedy("To see what holds the GPU's memory, run:", "nvidia-smi")
-    elif match.code == "windows-import-dll-failed":
+    if match.code == "windows-import-dll-failed":
         remedy = windows.install_dll(facts, "msvcp140.dll")
     elif match.code == "gpu-call-failed":
         remedy = _unknown(facts)
@@ -91,9 +120,9 @@ def symptom(facts: Facts) -> str | None:
         return None
     if probe.ending != "finished":
         return row("probe", f"{probe.error} while {_DOING[probe.stage]}")
-    match = recognise(f"{probe.error}\n{probe.log}")
-    if match:
-        return None if match.code in ("no-device", "no-driver", "driver-too-old") else row("probe", match.quote)
+    if match := recognise(probe.output):
+        is_absent = match.code in ("no-device", "no-driver", "driver-too-old") and probe.stage != "run"
+        return None if is_absent else row("probe", match.quote)
     return None if "is not among" in probe.error else [*_last_words(probe)][-1]
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from ortkit.catalog import api, nvidia
 from ortkit.catalog.releases import Release, releases
-from ortkit.diagnosis import scripts
+from ortkit.diagnosis import occupancy, scripts
 from ortkit.diagnosis.wording import Remedy
 from ortkit.logs.lines import Lines
 from ortkit.logs.scan import Clue
-from ortkit.logs.signatures import Kind
+from ortkit.logs.signatures import GPU_BUSY, Kind
 from ortkit.records.text import listing
 from ortkit.records.versions import major, numbers
 
@@ -189,6 +189,8 @@ def _driver_too_old(reading: Reading, clue: Clue, around: Surroundings) -> Readi
 
 
 def _failed_call(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
+    if around.hint("library start") and occupancy.may_be_for_want_of_memory(clue):
+        return reading.noting("note", "cuBLAS and cuDNN also fail to start like this on a GPU that is full")
     cudnn = next((version for name, version in around.packages.items() if name.startswith("nvidia-cudnn")), None)
     is_recent = cudnn is None or numbers(cudnn) >= numbers(nvidia.CUDNN_DROP_RELEASE)
     if not around.hint("cudnn execution") or not is_recent:
@@ -207,6 +209,10 @@ def _allocation(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
             message="An impossible amount of memory was asked for: a shape is corrupt, the GPU is not small."
         )
     return reading
+
+
+def _busy(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
+    return reading._replace(remedy=occupancy.WAIT_FOR_THE_GPU) if clue.signature == GPU_BUSY else reading
 
 
 def _optimum(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
@@ -262,6 +268,7 @@ _SHARPENERS = {
     "driver-too-old": _driver_too_old,
     "gpu-call-failed": _failed_call,
     "allocation-failed": _allocation,
+    "cuda-init-failed": _busy,
     "double-install": _optimum,
     "api-missing": _missing_name,
 }

@@ -41,9 +41,8 @@ def _libraries(interpreter: Interpreter, devices: Sequence[str]) -> _Answer:
     if needs_proof:
         from ortkit.runtime import verdict
 
-        report = verdict.report_on(interpreter, required.device, paths)
-        if not report.ok:
-            return _finding(report.findings)
+        if findings := verdict.reasons_not_to_try(interpreter, required.device, paths):
+            return _finding(findings)
     complete = (found for found in map(libraries.libraries_for, optional) if found.is_complete)
     return {"libraries": list(dict.fromkeys([*paths, *(path for found in complete for path in found.paths)]))}
 

@@ -32,6 +32,7 @@ def _all(kind: Kind, *rows: tuple[str, ...], owner: Owner = "anyone") -> list[Si
 
 # The driver API and the runtime API share these numbers.
 DRIVER_STATES = {
+    2: ("allocation-failed", "The GPU is out of memory."),
     34: ("driver-is-stub", "The loader finds the toolkit's stub of the driver, which is only for linking."),
     35: ("driver-too-old", "The driver is too old for this build's CUDA, or there is none."),
     46: ("cuda-init-failed", "The GPU is busy: another process has it to itself."),
@@ -43,10 +44,9 @@ DRIVER_STATES = {
     999: ("cuda-init-failed", "The driver is in a bad state, as it can be after a suspend."),
 }
 _OTHER_CUDA_ERRORS = {
-    "2": ("allocation-failed", "The GPU is out of memory."),
     "3": ("fork-after-cuda-init", "CUDA fails to start, as it does in a process that was forked after CUDA was used."),
     "36|222": ("driver-too-old", "The driver is too old for this build's code."),
-    "98|209|218": ("gpu-arch-unsupported", "This build has no code that the GPU can run."),
+    "98|200|209|218": ("gpu-arch-unsupported", "This build has no code that the GPU can run."),
     "304": ("cuda-init-failed", "A call that CUDA made to the operating system failed, as it can in a sandbox."),
     "90[0-8]": ("cuda-graph-error", "Something that is not allowed during the capture of a CUDA graph took place."),
 }
@@ -83,6 +83,9 @@ _ALWAYS_THERE = "InferenceSession|SessionOptions|GraphOptimizationLevel|get_avai
 _ALWAYS_THERE += "|set_default_logger_severity"
 _NATIVE = r"onnxruntime\.capi\.(?:_?pybind_state|onnxruntime_pybind11_state)"
 _PROVIDER = "{(?:cuda|tensorrt)}ExecutionProvider"
+
+GPU_BUSY = Signature("device", *DRIVER_STATES[46], (_cuda_failure(46),), "no other")
+"""It shares its code with faults of the driver, but needs no repair."""
 
 SIGNATURES = (
     *_all(
@@ -254,15 +257,17 @@ SIGNATURES = (
             "A CUDA library is of the right major, but older than this build needs.",
             "{providers[a-z]{3,8}\\.so}: undefined symbol: {cu(?:da|blas|dnn|fft|rand)}",
         ),
-        *((code, message, _cuda_failure(number)) for number, (code, message) in DRIVER_STATES.items()),
+        *((*state, _cuda_failure(number)) for number, state in DRIVER_STATES.items() if number != 46),
         *((code, message, _cuda_failure(numbers)) for numbers, (code, message) in _OTHER_CUDA_ERRORS.items()),
         (
             "gpu-arch-unsupported",
             "This build has no code that the GPU can run.",
             "cudaErrorNoKernelImageForDevice",
             "_STATUS_ARCH_MISMATCH",
+            "CUBLAS failure 8: the function requires an architectural feature",
             "PTX JIT compilation failed",
             "cudaErrorInvalidDeviceFunction",
+            "CUDA error cudaErrorInvalidKernelImage",
         ),
         (
             "driver-too-old",
@@ -273,12 +278,15 @@ SIGNATURES = (
             "allocation-failed",
             "The device is out of memory.",
             "_STATUS_ALLOC_FAILED",
+            "CUBLAS failure 3: the resource allocation failed",
+            "CUDA error cudaErrorMemoryAllocation",
             "Failed to allocate memory for requested buffer of size ~ [^0-9]{1,60}(?P<size>[0-9]{0,25})",
             "is smaller than requested bytes of ~ [^0-9]{1,60}(?P<size>[0-9]{0,25})",
             "_DEVICE_ALLOCATION_FAILED",
         ),
         owner="no other",
     ),
+    GPU_BUSY,
     *_all(
         "device",
         ("gpu-arch-unsupported", "This build has no code that the GPU can run.", "no kernel image is available"),
@@ -407,6 +415,7 @@ SIGNATURES = (
         ),
         ("cudnn execution", "", "CUDNN_STATUS_EXECUTION_FAILED", "CUDNN_BACKEND_API_FAILED"),
         ("out of memory", "", "CUDA error: out of memory"),
+        ("library start", "", "expr=cublasCreate", "expr=cublasLtCreate", "expr=cudnnCreate"),
         ("build", "", "ci_build/build.py", "onnxruntime_test_all", "onnxruntime_provider_test", "./build.sh"),
         ("calibration", "", "calibrat", "quantiz"),
         ("onnx", "", "onnx"),

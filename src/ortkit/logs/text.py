@@ -153,6 +153,8 @@ def gist(message: str) -> str:
         line = line.rpartition(lead)[2] or line
     if failure := re.search(r"\b(CU[A-Z_]{2,8} failure \d[^;]*)", line):
         line = failure[1].strip()
+    elif shortage := re.search(r"Failed to allocate memory for requested buffer of size \d+", line):
+        line = shortage[0]
     return line if len(line) <= _LONGEST_QUOTE else "..." + line[-_LONGEST_QUOTE:]
 
 

@@ -23,6 +23,12 @@ class Probe(NamedTuple):
     provider_loaded: bool = False
     shadows: tuple[str, ...] = ()
     """Files of the working folder that a failed import picked up."""
+    free_megabytes: Optional[int] = None
+    """Of an NVIDIA GPU's memory after a failure, if the probe got as far as a context there."""
+
+    @property
+    def output(self) -> str:
+        return f"{self.error}\n{self.log}"
 
     @property
     def imported(self) -> bool:

@@ -21,7 +21,7 @@ def available(device: str = "cuda") -> bool:
 
 
 def require(device: str = "cuda") -> None:
-    """Raises `DeviceError` unless a child process can run a model on the device; then loads its libraries here."""
+    """Raises `DeviceError` unless a test model runs on the device; then loads the device's libraries here."""
     libraries.prove_and_load(resolve(device))
 
 

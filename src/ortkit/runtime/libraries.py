@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
@@ -17,7 +18,7 @@ from ortkit.target import providers
 if TYPE_CHECKING:
     from ortkit.runtime.loadlist import LoadList
 
-_WORDS_OF_THE_DEVICE = ("cuDNN", "CUDNN", "no kernel image", "PTX", "ARCH_MISMATCH")
+_WORDS_OF_THE_DEVICE = ("cuDNN", "CUDNN", "no kernel image", "PTX", "ARCH_MISMATCH", "architectural feature")
 _lock = threading.RLock()
 _ready: dict[str, tuple[str, ...]] = {}
 """The libraries that were loaded for each device that has passed inspection."""
@@ -59,7 +60,7 @@ def prepare(device: Device) -> Any:
         if device.name != "cpu" and device.name not in _ready:
             paths, needs_proof = libraries_to_load(Inspection(device))
             if needs_proof:
-                _prove(device, paths)
+                _try_in_a_child(device, paths)
             try:
                 providers.load_libraries(paths)
                 providers.register_plugins(ort, device.providers[0])
@@ -70,9 +71,12 @@ def prepare(device: Device) -> Any:
 
 
 def prove_and_load(device: Device) -> None:
-    """ONNX Runtime is not imported here, so nothing that it prints reaches the caller's streams."""
-    paths = _paths_for(device)
-    _prove(device, paths)
+    """Raises `DeviceError` unless the test model runs on the device, and loads the libraries that it ran with."""
+    from ortkit.runtime import verdict
+
+    with _lock:  # a GPU may admit one process at a time, so no thread's probe may meet another's
+        paths = _paths_for(device)
+        verdict.prove(this_process_in_full(), device, paths)
     try:
         providers.load_libraries(paths)
     except OSError as error:
@@ -100,7 +104,7 @@ def fail(device: Device, error: Exception, is_device_fault: bool = True) -> NoRe
     explained = verdict.explain(this_process_in_full(), device, loaded, said, is_device_fault)
     if explained is None:
         raise annotated(error)
-    raise explained from None
+    raise _with_alternative(device, explained) from None
 
 
 def fail_at_run(device: Device, error: Exception) -> NoReturn:
@@ -136,15 +140,28 @@ def _paths_for(device: Device) -> tuple[str, ...]:
     return libraries_for(inspection).paths or linked_by_the_import(inspection)
 
 
-def _prove(device: Device, preload: tuple[str, ...]) -> None:
+def _try_in_a_child(device: Device, preload: tuple[str, ...]) -> None:
     from ortkit.runtime import verdict
 
-    verdict.prove(this_process_in_full(), device, preload)
+    if findings := verdict.reasons_not_to_try(this_process_in_full(), device, preload):
+        raise _with_alternative(device, DeviceError(str(device), findings))
+
+
+def _with_alternative(device: Device, error: DeviceError) -> DeviceError:
+    """GPU wheels list TensorRT first, installed or not, so many programs ask for it and would be content with CUDA."""
+    from ortkit.runtime import verdict
+
+    if device.name == "tensorrt":
+        cuda = DEVICES["cuda"]._replace(number=device.number)
+        with contextlib.suppress(DeviceError):
+            if verdict.prove(this_process_in_full(), cuda, _paths_for(cuda)).verdict == "proven":
+                error.alternative = str(cuda)
+    return error
 
 
 def _prove_import(device: Device, linked: tuple[str, ...]) -> None:
     try:
-        _prove(DEVICES["cpu"], linked)
+        _try_in_a_child(DEVICES["cpu"], linked)
     except DeviceError as error:
         if device.name == "cpu":
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from typing import Any, Callable
 
@@ -20,6 +21,26 @@ def run(request: dict[str, Any], report: Callable[..., None]) -> None:
             report(gpus=[_gpu(driver, ordinal) for ordinal in range(_integer(driver.cuDeviceGetCount) or 0)])
     except (OSError, AttributeError) as error:
         report(error=str(error))
+
+
+def has_context(library: str, ordinal: int) -> bool:
+    """Return whether this process has a context on that GPU. Asking does not start CUDA."""
+    with contextlib.suppress(OSError, AttributeError):
+        driver = ctypes.CDLL(library)
+        device, flags, is_active = _integer(driver.cuDeviceGet, ordinal), ctypes.c_uint(), ctypes.c_int()
+        if device is not None:
+            driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(is_active))
+            return bool(is_active.value) or _integer(driver.cuCtxGetDevice) == device
+    return False
+
+
+def free_megabytes(library: str) -> int | None:
+    """Return the free memory of the GPU of this thread's context, or None if it has no context."""
+    with contextlib.suppress(OSError, AttributeError):
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        if ctypes.CDLL(library).cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0:
+            return free.value >> 20
+    return None
 
 
 def _gpu(driver: ctypes.CDLL, ordinal: int) -> dict[str, str | None]:

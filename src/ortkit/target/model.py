@@ -1,6 +1,7 @@
-"""The probe's model, `y = MatMul(Conv(x, w), m)`, written as protobuf so that the onnx package is not needed.
+"""The probe's model, `y = MatMul(Conv(x, w), Mul(m, m))`, written as protobuf so that the onnx package is not needed.
 
-Conv goes through cuDNN and MatMul through cuBLAS. Every operand is an input, so nothing is folded away.
+Conv goes through cuDNN and MatMul through cuBLAS, which bring their own GPU code. Only Mul launches a kernel of ONNX
+Runtime's. No operand is a constant, so nothing is folded, and Mul follows no node that it could be fused into.
 """
 
 from __future__ import annotations
@@ -13,7 +14,8 @@ _FLOAT, _IR_VERSION, _OPSET = 1, 7, 13
 def serialized() -> bytes:
     graph = [
         _field(1, _node("Conv", "x", "w", "c")),
-        _field(1, _node("MatMul", "c", "m", "y")),
+        _field(1, _node("Mul", "m", "m", "s")),
+        _field(1, _node("MatMul", "c", "s", "y")),
         _field(2, b"probe"),
         *(_field(11, _tensor(name, shape)) for name, shape in INPUT_SHAPES.items()),
         _field(12, _tensor("y", _OUTPUT_SHAPE)),

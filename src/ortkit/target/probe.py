@@ -12,6 +12,7 @@ from .describe import loaded_libraries, working_folder
 
 # The inputs are small whole numbers, which TF32 and half precision multiply exactly.
 _TOLERANCE = 0.01
+_ONLY_FATAL = 4
 
 
 def run(request: dict[str, Any], report: Callable[..., None]) -> None:
@@ -20,6 +21,10 @@ def run(request: dict[str, Any], report: Callable[..., None]) -> None:
         _try_device(ort, request, report)
     except (Exception, SystemExit) as error:
         report(error=f"{type(error).__name__}: {error}")
+        if request["driver"]:
+            from .driver import free_megabytes  # it needs ctypes, which a Python may have been built without
+
+            report(free_megabytes=free_megabytes(request["driver"]))
 
 
 def _import(request: dict[str, Any], report: Callable[..., None]) -> Any:
@@ -42,13 +47,15 @@ def _try_device(ort: Any, request: dict[str, Any], report: Callable[..., None]) 
     import numpy
 
     class Strict(providers.NoRetry, ort.InferenceSession):  # type: ignore[misc]
-        pass
+        ortkit_probe = True  # the guard of `ortkit run` leaves it out of its summary
 
     wanted = [(name, settings) for name, settings in request["providers"]]
     provider = wanted[0][0]
     report(stage="provider", providers=providers.offered_providers(ort))
     report(plugins=providers.register_plugins(ort, provider), providers=providers.offered_providers(ort))
-    options = ort.SessionOptions()
+    options, run_options = ort.SessionOptions(), ort.RunOptions()
+    if request.get("quiet"):
+        options.log_severity_level = run_options.log_severity_level = _ONLY_FATAL
     options.intra_op_num_threads = 1
     if provider != "CPUExecutionProvider":
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -67,12 +74,14 @@ def _try_device(ort: Any, request: dict[str, Any], report: Callable[..., None]) 
         name: (numpy.arange(numpy.prod(shape)) ** 2 % 7 - 2).astype("float32").reshape(shape)
         for name, shape in model.INPUT_SHAPES.items()
     }
-    (result,) = session.run(None, feed)
+    (result,) = session.run(None, feed, run_options)
 
     report(stage="compare")
     (expected,) = Strict(model.serialized(), providers=["CPUExecutionProvider"]).run(None, feed)
+    if not numpy.isfinite(result).all():
+        raise ArithmeticError("the result has values that are not finite")
     difference = float(abs(result - expected).max() / abs(expected).max())
-    if not difference <= _TOLERANCE:
+    if difference > _TOLERANCE:
         raise ArithmeticError(f"the largest difference is {difference:.3g} of the largest value")
     report(stage="passed")
 

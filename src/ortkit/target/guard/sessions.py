@@ -26,6 +26,9 @@ def make_strict(ort: Any) -> None:
 
     @functools.wraps(create)
     def create_strictly(session: Any, providers: Any, provider_options: Any = None, *rest: Any, **more: Any) -> None:
+        if hasattr(session, "ortkit_probe"):
+            create(session, providers, provider_options, *rest, **more)
+            return
         unwatch_tensors()
         attempt = _Attempt(ort, session, providers, provider_options)
         attempt.make(lambda *chosen: create(session, *chosen, *rest, **more))
