@@ -22,13 +22,16 @@ class DeviceError(OrtkitError, RuntimeError):
 
     device: str
     findings: tuple[Finding, ...]
+    alternative: str | None = None
+    """A device that was tried in its place and works, such as `cuda` for `tensorrt`."""
 
     def __init__(self, device: str, findings: Sequence[Finding]) -> None:
         self.device, self.findings = device, tuple(findings)
         super().__init__(device, self.findings)  # what pickle calls the class with
 
     def __str__(self) -> str:
-        return "\n".join([f"ONNX Runtime cannot run on {self.device}.", *map(str, self.findings[:1])])
+        hint = f'device="{self.alternative}" works here, but ' if self.alternative else ""
+        return "\n".join([f"{hint}ONNX Runtime cannot run on {self.device}.", *map(str, self.findings[:1])])
 
 
 class BindingError(OrtkitError, ValueError):
