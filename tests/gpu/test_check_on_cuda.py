@@ -1,28 +1,21 @@
-"""`ortkit check` on a real GPU. If the Python of the tests has ONNX Runtime, that is used."""
+"""`ortkit check` on CUDA."""
 
-import importlib.util
 import json
-import os
 import sys
 
 import pytest
 
 from support import models
-from support.bed import SOUND_13, Bed, run
-from support.gpu import NEEDS_A_GPU
 
-pytestmark = NEEDS_A_GPU
+pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(scope="module")
-def check(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gpu")
-    python = sys.executable if importlib.util.find_spec("onnxruntime") else Bed.with_uv(folder, *SOUND_13).python
-
+@pytest.fixture
+def check(bed):
     def check(graph):
-        model = models.save(folder / "checked.onnx", graph)
-        options = ("--python", python, "--device", "cuda", "--shape", "n=256", "--seconds", "0.1", "--json")
-        result = run(sys.executable, "-m", "ortkit", "check", model, *options, variables=os.environ)
+        model = models.save(bed.folder / "checked.onnx", graph)
+        options = ("--python", bed.python, "--device", "cuda", "--shape", "n=256", "--seconds", "0.1", "--json")
+        result = bed.run(sys.executable, "-m", "ortkit", "check", model, *options)
         assert (result.returncode, result.stderr) == (0, ""), result.stdout
         return json.loads(result.stdout)
 

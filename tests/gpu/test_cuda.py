@@ -1,32 +1,13 @@
-"""CUDA on a real GPU.
+"""The doctor, `run` and `Session` on CUDA."""
 
-If the Python of the tests has ONNX Runtime, that is used and nothing is downloaded, so these also run on a host
-with no network: `PYTHONPATH=src python -m pytest tests/gpu`.
-"""
-
-import importlib.util
 import json
-import os
 import sys
-from pathlib import Path
 
 import pytest
 
-from support.bed import PLAIN_SCRIPT, SOUND_13, Bed
-from support.gpu import NEEDS_A_GPU
+from support.bed import PLAIN_SCRIPT
 
-pytestmark = NEEDS_A_GPU
-
-
-@pytest.fixture(scope="module")
-def bed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gpu")
-    if importlib.util.find_spec("onnxruntime"):
-        bed = Bed(folder)
-        bed.python, bed.variables = Path(sys.executable), dict(os.environ)
-        bed.variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        return bed
-    return Bed.with_uv(folder, *SOUND_13).with_wheels_on_path()
+pytestmark = pytest.mark.gpu
 
 
 def test_the_doctor_proves_the_gpu(bed):
@@ -44,12 +25,13 @@ def test_run_leaves_a_program_alone(bed):
 @pytest.mark.parametrize("arguments", ["device='cuda'", "providers=['CUDAExecutionProvider']", ""])
 def test_a_session_runs_there_and_matches_the_cpu(bed, arguments):
     device, providers, matches = bed.evaluate(f"""
-        import numpy, ortkit
+        import numpy, onnxruntime, ortkit
         gpu, cpu = ortkit.Session("model.onnx", {arguments}), ortkit.Session("model.onnx", device="cpu")
         random = numpy.random.default_rng(0)
         feed = {{x.name: random.integers(-3, 4, x.shape).astype("float32") for x in gpu.get_inputs()}}
         matches = numpy.allclose(gpu.run(None, feed)[0], cpu.run(None, feed)[0], atol=0.1)
-        result = gpu.device, list(gpu.placement), bool(matches)
+        knows_placement = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")  # from 1.24
+        result = gpu.device, list(gpu.placement) if knows_placement else gpu.get_providers()[:1], bool(matches)
     """)
     assert (device, providers, matches) == ("cuda", ["CUDAExecutionProvider"], True)
 

@@ -1,28 +1,15 @@
-"""Calibration on a real GPU. As in test_cuda.py, the ONNX Runtime of the tests' own Python is used if it has one."""
-
-import importlib.util
-import os
-import sys
-from pathlib import Path
+"""Calibration on CUDA."""
 
 import onnx
 import pytest
 
 from support import networks
-from support.bed import ROOT, SOUND_13, Bed
-from support.gpu import NEEDS_A_GPU
 from support.quantizing import HELPERS
 
-pytestmark = NEEDS_A_GPU
+pytestmark = pytest.mark.gpu
 
 
-def test_ranges_from_cuda_are_close_to_the_cpu_s(tmp_path):
-    if importlib.util.find_spec("onnxruntime"):
-        bed = Bed(tmp_path)
-        bed.python, bed.variables = Path(sys.executable), dict(os.environ)
-    else:
-        bed = Bed.with_uv(tmp_path, *SOUND_13, "onnx", "tqdm")
-    bed.variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), bed.variables.get("PYTHONPATH")]))
+def test_ranges_from_cuda_are_close_to_the_cpu_s(bed):
     onnx.save(networks.cnn(), bed.folder / "cnn.onnx")
     code = """
 pairs = [

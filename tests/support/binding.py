@@ -1,22 +1,40 @@
-"""Runs tests/binding, the examples and the benchmark inside a bed."""
+"""Runs tests/binding, the examples and the benchmarks inside a bed."""
 
-import re
+import subprocess
+from xml.etree import ElementTree
 
 from support.bed import ROOT, run
 
-TOOLS = ["pytest", "filelock", "hypothesis", "onnx", "ml-dtypes"]
+TOOLS = ["pytest", "filelock", "hypothesis", "onnx", "ml-dtypes", "tqdm"]
 EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if "ray" not in path.name)  # test_ray.py runs that
+TIME_LIMIT = 900
+# The plugin does nothing on a real GPU. It imports `support` before conftest.py can have that rewritten.
+_SIMULATOR_PLUGIN = ["-p", "support.simulated_gpu", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
 
 
 def run_inside(bed, *arguments, **variables):
-    path = ":".join(filter(None, [str(ROOT / "src"), bed.variables.get("PYTHONPATH")]))
-    variables = {**bed.variables, "PYTHONPATH": path, **variables}
-    return run(bed.python, *arguments, variables=variables, folder=bed.folder, check=True, timeout=900).stdout
+    variables = _with_the_checkout(bed, **variables)
+    return run(bed.python, *arguments, variables=variables, folder=bed.folder, check=True, timeout=TIME_LIMIT).stdout
 
 
 def passed_on(bed, device, *options):
-    """How many tests have passed. All must, and none may skip."""
-    command = ["-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests/binding", *options]
-    summary = run_inside(bed, *command, ORTKIT_TEST_DEVICE=device).splitlines()[-1]
-    assert "skipped" not in summary
-    return int(re.search(r"(\d+) passed", summary)[1])
+    """Return how many tests of the binding's suite have passed. All must, and none may skip.
+
+    The suite prints to this process's output, so what it has said is not lost if the two are stopped.
+    """
+    results = bed.folder / "results.xml"
+    results.unlink(missing_ok=True)
+    plugins = ["-p", "no:cacheprovider", *(_SIMULATOR_PLUGIN if device == "cuda" else [])]
+    command = [bed.python, "-m", "pytest", "-q", *plugins, f"--junitxml={results}", ROOT / "tests/binding", *options]
+    variables = _with_the_checkout(bed, ORTKIT_TEST_DEVICE=device)
+    status = subprocess.run(command, env=variables, cwd=bed.folder, timeout=TIME_LIMIT).returncode
+    assert results.exists(), f"the suite ended early, with status {status}"
+    cases = list(ElementTree.parse(results).iter("testcase"))
+    not_passed = [case.get("name") for case in cases if {part.tag for part in case} & {"failure", "error", "skipped"}]
+    assert (status, not_passed) == (0, [])
+    return len(cases)
+
+
+def _with_the_checkout(bed, **variables):
+    path = filter(None, [str(ROOT / "src"), str(ROOT / "tests"), bed.variables.get("PYTHONPATH")])
+    return {**bed.variables, "PYTHONPATH": ":".join(path), **variables}
