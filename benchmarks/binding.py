@@ -1,7 +1,8 @@
 """Times `run`, raw `IOBinding`, ONNX Runtime's `GpuBindingManager` and ortkit's binding in one process.
 
 It needs ONNX Runtime, onnx and PyTorch. The contenders take turns, and each figure is the median over the rounds of
-that round's ratio to `run`. Before it is timed, each contender must give `run`'s result.
+that round's ratio to `run`. Before it is timed, each contender must give `run`'s result. streams.py counts
+the waits, copies and allocations of a call on CUDA, and times one in stream order.
 """
 
 from __future__ import annotations
@@ -282,7 +283,10 @@ def main() -> None:
     if arguments.json:
         print(json.dumps(rows))
     else:
-        print(f"ONNX Runtime {onnxruntime.__version__} on {arguments.device}, PyTorch {torch.__version__}\n")
+        device = torch.cuda.get_device_name(0) if arguments.device == "cuda" else arguments.device
+        print(f"ONNX Runtime {onnxruntime.__version__} on {device}, PyTorch {torch.__version__}\n")
+        if "(simulated)" in device:
+            print("The CPU does the simulator's work, so these figures say nothing about a GPU.\n")
         print_table(rows, has_targets=arguments.device == "cpu")
 
 
