@@ -32,3 +32,10 @@ def test_the_benchmark_counts_waits_beside_the_peers(bed):
     for name in "`IOBinding`, two events", '`bind()`, `sync="stream"`':
         assert {field: count for field, count in costs[name].items() if count} == {"kernels": 2}, name
     assert all(row["ratios"]["session(feed)"] > 0 for row in figures["host_times"])
+
+
+@pytest.mark.parametrize("release", ["1.23.2"])
+def test_the_timed_contenders_agree(bed):
+    rows = json.loads(run_inside(bed, ROOT / "benchmarks/binding.py", "--device", "cuda", "--rounds", "1", "--json"))
+    assert len(rows) >= 8
+    assert all({"run", "IOBinding", "GpuBindingManager", "bind"} <= row["ratios"].keys() for row in rows)
