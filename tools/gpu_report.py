@@ -232,7 +232,7 @@ def main() -> int:
         results.append(result)
         write("unfinished")
         print(f"{result.step.name}: {result.outcome} ({result.seconds:.1f} s)", flush=True)
-        if result.outcome != "passed" and result.output.strip():
+        if result.outcome.startswith("failed") and result.output.strip():
             print(" ", result.output.strip().splitlines()[-1], flush=True)
     has_passed = all(result.outcome == "passed" for result in results)
     write("passed" if has_passed else "failed")
