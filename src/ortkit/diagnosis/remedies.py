@@ -142,7 +142,13 @@ def _purpose(plan: Plan, for_folders: str) -> str:
     def title(wheel: Wheel) -> str:
         if family := families.get(wheel.name):
             return f"the CUDA {cuda} libraries" if family.product == "cuda" else family.title
-        return f"another release of {wheel.name}" if wheel.operator in ("!=", ">") else wheel.label
+        if wheel.operator in ("!=", ">"):
+            return f"another release of {wheel.name}"
+        return f"{wheel.label} again" if wheel.label in (found.label for found in plan.remove) else wheel.label
 
-    installs = [f"install {listing(map(title, plan.install))}"] if plan.install else []
-    return ", and ".join(filter(None, [*installs, for_folders if plan.folders else ""]))
+    arriving = {wheel.name for wheel in plan.install}
+    rivals = [found.label for found in plan.remove if found.flavour and found.name not in arriving]
+    steps = [f"install {listing(map(title, plan.install))}"] if plan.install else []
+    if rivals:
+        steps = [" and ".join([f"remove {listing(rivals)}", *steps])]
+    return ", and ".join(filter(None, [*steps, for_folders if plan.folders else ""]))

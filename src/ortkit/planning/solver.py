@@ -33,10 +33,12 @@ def solve(facts: Facts, request: Request) -> Plan:
     if best is None or best.plan is None:
         return Plan(location, reasons=tuple(_passed_over(trials)))
     rivals = [trial for trial in trials if _would_be_expected_before(trial.candidate, best.candidate)]
+    former = [trial for trial in trials if trial not in rivals and _is_left_behind(facts, trial.candidate, best)]
     return best.plan._replace(
         reasons=(
             _why(facts, best),
             *_passed_over(rivals, best if facts.flavours else None),
+            *_passed_over(former, best),
             *_unmet(facts, best.plan),
             *_unknowns(facts, best.candidate),
         )
@@ -112,6 +114,13 @@ def _would_be_expected_before(rival: Candidate, chosen: Candidate) -> bool:
     if rival.release is None or chosen.wheel.feed:
         return rival != chosen and rival.wheel.feed is None
     return rival.wheel.feed is None and numbers(rival.version) > numbers(chosen.version)
+
+
+def _is_left_behind(facts: Facts, candidate: Candidate, best: _Trial) -> bool:
+    """Whether it is the GPU release that the user had chosen, which another flavour has since overwritten."""
+    is_listed = any(flavour.label == candidate.wheel.label for flavour in facts.flavours)
+    is_replaced = candidate.version != best.candidate.version and candidates.installed(facts) is None
+    return is_listed and is_replaced and candidate.wheel.feed is None
 
 
 def _why(facts: Facts, best: _Trial) -> str:
