@@ -42,7 +42,7 @@ BIG_RESULT = "(float[4096, 1] a, float[1, 4096] b) => (float[4096, 4096] y) { y 
 @pytest.fixture(scope="module", params=[SOUND_12, SOUND_13], ids=["1.23.2", "1.32.0"])
 def sound(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("proven")
-    bed = Bed.with_uv(folder, *request.param, "packaging").with_wheels_on_path().with_simulator()
+    bed = Bed.with_uv(folder, *request.param, "packaging", "onnx", "tqdm").with_wheels_on_path().with_simulator()
     models.save(bed.folder / "fails_in_run.onnx", FAILS_IN_RUN)
     models.save(bed.folder / "no_such_operator.onnx", NO_SUCH_OPERATOR)
     models.save(bed.folder / "big_weights.onnx", BIG_WEIGHTS, w=numpy.ones((2048, 2048), "float32"))
@@ -242,6 +242,9 @@ def test_a_gpu_with_no_memory_for_tensors(bed):
     assert_occupied(bed.with_simulator(SIM_MEGABYTES=0), FULL)
     assert bed.fix("--yes").stdout.startswith("Nothing to change")
     assert evaluate(bed, "result = ortkit.available(), outcome(ortkit.require)") == [False, FULL]
+    samples = "[{'x': numpy.ones((1, 2048), 'float32')}]"
+    quantizing = f"result = outcome(ortkit.quantize, 'big_weights.onnx', 'out.onnx', {samples}, device='cuda')"
+    assert evaluate(bed, quantizing) == FULL
 
 
 def test_a_process_that_has_filled_the_gpu_still_has_it(bed):

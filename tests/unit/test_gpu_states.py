@@ -3,11 +3,13 @@
 import pytest
 
 import ortkit
+from ortkit.catalog.devices import DEVICES
 from ortkit.cli import render
 from ortkit.diagnosis import judge
 from ortkit.diagnosis.prescription import prescribe
 from ortkit.records.machine import Gpu
 from ortkit.records.plans import Request
+from ortkit.runtime import verdict
 from support.recorded import SOUND, edited
 
 
@@ -126,3 +128,24 @@ def test_a_kernel_that_cannot_be_launched_is_an_error(error, code, advice):
     cause = judge(facts).findings[0]
     assert advice in cause.advice and "1.23.2" not in cause.advice and "NVIDIA L4" in str(cause)
     assert outcome(edited(facts, assumed_gpus=(Gpu("T4", "7.5"),))) == ("ready", [])
+
+
+@pytest.mark.parametrize(
+    "probe", [stopped("", "passed"), stopped(BUSY), stopped(FULL[0])], ids=["free", "held", "full"]
+)
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [
+        ("Fail: Node (n) has input size 3 not in range [min=2, max=2]", None),
+        (failed_call("CUDA failure 2: out of memory", "cudaMalloc"), None),
+        (FULL[-1], None),
+        (failed_call("CUDA failure 1: invalid argument", "cudaMemcpy"), None),
+        (BUSY, "cuda-init-failed"),
+        (FULL[0], "allocation-failed"),
+        (FULL[2], "allocation-failed"),
+    ],
+)
+def test_the_error_of_a_session_and_not_the_child_s_says_whose_fault_it_is(monkeypatch, probe, error, code):
+    monkeypatch.setattr(verdict, "gather", lambda *arguments: probe)
+    explained = verdict.explain(SOUND.interpreter, DEVICES["cuda"], (), error, is_device_fault=False)
+    assert (explained and [finding.code for finding in explained.findings]) == (code and [code])

@@ -14,6 +14,7 @@ from ortkit.errors import InputError, OrtkitError
 from ortkit.logs.scan import recognise
 from ortkit.models import faults
 from ortkit.quantization.samples import Sample
+from ortkit.runtime import libraries, request
 from ortkit.runtime.session import Session
 from ortkit.target import model as probe
 
@@ -39,7 +40,12 @@ class Sessions:
     def start(self, device: str) -> str:
         """Raises `DeviceError` before any work is done, and resolves `auto`. The device's libraries get loaded."""
         session = Session(probe.serialized(), self.options("DISABLE_ALL"), device=device)
-        session.run(None, {name: numpy.ones(shape, "float32") for name, shape in probe.INPUT_SHAPES.items()})
+        try:
+            session.run(None, {name: numpy.ones(shape, "float32") for name, shape in probe.INPUT_SHAPES.items()})
+        except OrtkitError:
+            raise
+        except Exception as error:  # the model is ours, so the fault is the device's
+            libraries.fail(request.resolve(session.device), error)
         return session.device
 
     def open(self, skeleton: Any, device: str, options: Any = None) -> Session:

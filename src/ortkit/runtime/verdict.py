@@ -23,7 +23,9 @@ from ortkit.records.findings import Finding, Report
 from ortkit.records.packages import Interpreter
 from ortkit.runtime.process import can_spawn, initial_variables
 
-_STARTING_THE_PROVIDER = re.compile(r"expr=(cudaSetDevice|cudaDeviceSynchronize|cudaMemGetInfo|cu\w+Create)")
+_STARTING_THE_PROVIDER = re.compile(
+    r"expr=(cudaSetDevice|cudaDeviceSynchronize|cudaMemGetInfo|cu\w+Create(WithFlags)?\()"
+)
 
 
 def prove(process: Interpreter, device: Device, preload: Sequence[str]) -> Report:
@@ -62,7 +64,8 @@ def explain(
             return DeviceError(str(device), report.findings)
     elif not report.ok:
         return DeviceError(str(device), report.findings)
-    if not (match or is_device_fault):
+    is_an_operator_s = match and match.code == "gpu-call-failed" and not _STARTING_THE_PROVIDER.search(error)
+    if not is_device_fault and (match is None or is_an_operator_s):
         return None
     evidence = [row("error", match.quote if match else gist(error))]
     if match:
