@@ -14,13 +14,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ortkit.errors import BindingError
-from ortkit.runtime.binding import memory
+from ortkit.runtime.binding.adapters.base import Stream
 from ortkit.runtime.binding.binding import Binding
 from ortkit.runtime.binding.checked import CheckedCalls
-from ortkit.runtime.binding.engine import NO_GRAPH, Engine, graph_of, run_options
+from ortkit.runtime.binding.engine import Engine
+from ortkit.runtime.binding.ordering import Sync, order_for
 from ortkit.runtime.binding.recipe import Recipe
+from ortkit.runtime.binding.run_options import NO_GRAPH, graph_of, run_options
 from ortkit.runtime.binding.signature import Port
-from ortkit.runtime.binding.tensors import Given
+from ortkit.runtime.binding.tensors import Destination, Given, readable, writable
 
 __all__ = ["CudaSession", "GpuBinding", "GpuBindingManager"]
 
@@ -41,7 +43,7 @@ class CudaSession:
         self._engine, self._captures = Engine.of(ort_session, recipe), enable_cuda_graph and recipe.captures
         self._feed: dict[str, Any] = {}
         self._bound_outputs: dict[str, Any] = {}
-        self._binding: Binding | None = None
+        self._binding: tuple[Binding, CheckedCalls] | None = None
         self._lock = threading.Lock()
 
     def set_buffer_sharing(self, input_name: str, output_name: str) -> None:
@@ -71,13 +73,17 @@ class CudaSession:
                 self.output_tensors[name] = self._zeros(signature.outputs[name], shape)
 
     def infer(self, feed_dict: Mapping[str, Any], run_options: Any = None, synchronize: bool = True) -> dict[str, Any]:
-        """Returns `output_tensors`, filled. An input that is left out keeps its tensor. It always synchronizes."""
+        """Returns `output_tensors`, filled. An input that is left out keeps its tensor.
+
+        Without `synchronize`, the call is in the order of PyTorch's current stream, and the device is not waited for.
+        """
+        sync = Sync(by_stream=not synchronize)
         if run_options is None or graph_of(run_options) == NO_GRAPH:
-            return self._infer(feed_dict, run_options)
+            return self._infer(feed_dict, run_options, sync)
         if self._engine.recipe.captures and not self._captures:
             expected = "gpu_graph_id -1, since the session captures graphs and enable_cuda_graph is off"
             raise BindingError("run_options", expected, str(graph_of(run_options)))
-        return self._infer(feed_dict, None if self._captures else run_options)
+        return self._infer(feed_dict, None if self._captures else run_options, sync)
 
     @staticmethod
     def get_cuda_provider_options(device_id: int, enable_cuda_graph: bool, stream: int = 0) -> dict[str, Any]:
@@ -86,41 +92,55 @@ class CudaSession:
         basics = {"device_id": device_id, "enable_cuda_graph": enable_cuda_graph}
         return {**basics, "arena_extend_strategy": "kSameAsRequested", **own_stream}
 
-    def _infer(self, feed: Mapping[str, Any], options: Any) -> dict[str, Any]:
+    def _infer(self, feed: Mapping[str, Any], options: Any, sync: Sync) -> dict[str, Any]:
         if not isinstance(feed, Mapping):
             raise BindingError("feed_dict", "a dict of tensors by name", type(feed).__name__)
         with self._lock:
+            if self.enable_cuda_graph and feed:
+                feed, sync = self._staged(feed, sync), sync._replace(has_waited=True)
             for name, tensor in feed.items():
-                self.bind_input_and_buffer_sharing(
-                    name, self._staged(name, tensor) if self.enable_cuda_graph else tensor
-                )
+                self.bind_input_and_buffer_sharing(name, tensor)
             if options is None:
-                self._current_binding()(self._feed)
+                self._current_binding(sync)(self._feed)
             else:
-                self._calls(max_graphs=0).call(self._feed, options)
+                with self._engine.lock:
+                    self._calls(sync, max_graphs=0).call(self._feed, options)
             return self.output_tensors
 
-    def _staged(self, name: str, tensor: Any) -> Any:
-        """With a graph, it is the tensor in `input_tensors` that is read, and that a shared output overwrites."""
-        port, static = self._engine.signature.input(name), self.input_tensors.get(name)
-        if static is None:
-            raise port.error("a shape given to allocate_buffers, for a graph", "none")
-        given, static = Given.at(port, _ranked(port, tensor)), _ranked(port, static)
-        _require_shape(port, static.shape, given.view.shape)
-        memory.wait(self._engine.place)
-        return static.copy_(given.tensor.detach())
+    def _staged(self, feed: Mapping[str, Any], sync: Sync) -> dict[str, Any]:
+        """Copies the feed into `input_tensors`. With a graph those are read, and a shared output overwrites them."""
+        engine, given, statics = self._engine, {}, {}
+        with engine.lock:
+            for name, tensor in feed.items():
+                port = engine.signature.input(name)
+                if name not in self.input_tensors:
+                    raise port.error("a shape given to allocate_buffers, for a graph", "none")
+                given[name] = Given.at(engine, port, _ranked(port, tensor))
+                statics[name] = writable(engine, port, _ranked(port, self.input_tensors[name]))
+                _require_shape(port, statics[name].view.shape, given[name].view.shape)
+            places = {name: static.view.place for name, static in statics.items()}
+            tensors = [*statics.values(), *given.values()]
+            with order_for(engine, sync, tensors, Destination.of(tensors), places) as order:
+                views = {name: readable(order, engine.signature.inputs[name], one) for name, one in given.items()}
+                changed = (name for name in views if views[name].address != statics[name].view.address)
+                order.copy([(views[name], statics[name].view) for name in changed])
+        return {name: static.tensor for name, static in statics.items()}
 
-    def _current_binding(self) -> Binding:
+    def _current_binding(self, sync: Sync) -> Binding:
         bound, outputs = self._bound_outputs, self.output_tensors
         is_stale = len(bound) != len(outputs) or any(bound.get(name) is not outputs[name] for name in outputs)
         if self._binding is None or is_stale:
-            self._binding, self._bound_outputs = Binding(self._calls(int(self._captures))), dict(outputs)
-        return self._binding
+            with self._engine.lock:
+                calls = self._calls(sync, int(self._captures))
+            self._binding, self._bound_outputs = (Binding(calls), calls), dict(outputs)
+        binding, calls = self._binding
+        calls.use(sync)
+        return binding
 
-    def _calls(self, max_graphs: int) -> CheckedCalls:
+    def _calls(self, sync: Sync, max_graphs: int) -> CheckedCalls:
         if not self.output_tensors:
             raise BindingError("allocate_buffers", f"a shape for one of {self.output_names}", "none")
-        return CheckedCalls(self._engine, self.output_tensors, max_graphs=max_graphs, wanted=self.output_tensors)
+        return CheckedCalls(self._engine, sync, self.output_tensors, max_graphs=max_graphs, wanted=self.output_tensors)
 
     def _zeros(self, port: Port, shape: Sequence[int]) -> Any:
         torch = importlib.import_module("torch")
@@ -157,9 +177,13 @@ class GpuBinding(CudaSession):
         return run_options(self._note_graph(disable_cuda_graph_in_run))
 
     def infer(self, feed_dict: Mapping[str, Any], disable_cuda_graph_in_run: bool = False) -> dict[str, Any]:  # type: ignore[override]
-        """Returns `output_tensors`, filled. An input that is left out keeps its tensor."""
+        """Returns `output_tensors`, filled. An input that is left out keeps its tensor.
+
+        With a `stream`, the call is in the order of that one and of PyTorch's current one.
+        """
         self._note_graph(disable_cuda_graph_in_run)
-        return self._infer(feed_dict, run_options() if self._captures and disable_cuda_graph_in_run else None)
+        sync = Sync(by_stream=True, streams=(Stream(self.stream),)) if self.stream else Sync()
+        return self._infer(feed_dict, run_options() if self._captures and disable_cuda_graph_in_run else None, sync)
 
     def _note_graph(self, is_disabled: bool) -> int:
         self.last_run_gpu_graph_id = NO_GRAPH if is_disabled else self.gpu_graph_id
@@ -196,7 +220,9 @@ class GpuBindingManager:
 
 
 def _ranked(port: Port, tensor: Any) -> Any:
-    """The originals let a scalar stand for a vector of one."""
+    """The originals let a scalar and a vector of one stand for each other."""
+    if port.is_scalar and getattr(tensor, "shape", None) == (1,):
+        return tensor.reshape(())
     return tensor.reshape(1) if len(port.dims) == 1 and getattr(tensor, "ndim", None) == 0 else tensor
 
 

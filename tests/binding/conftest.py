@@ -1,6 +1,7 @@
 """These tests need ONNX Runtime and PyTorch in their own process, so tests/beds and tests/gpu run them in a bed.
 
 To run them in an environment that has both: `ORTKIT_TEST_DEVICE=cpu pytest tests/binding`.
+`ORTKIT_TEST_SYNC=stream` puts the sessions that name no `sync` in stream order.
 """
 
 import importlib.util
@@ -16,6 +17,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "on(*devices): applies only to these devices")
     config.addinivalue_line("markers", "releases(first=, before=): applies only to these releases of ONNX Runtime")
     config.addinivalue_line("markers", "library(name): applies only where this library is installed")
+    config.addinivalue_line("markers", "simulated: applies only on the simulated GPU, which counts and steers work")
+    config.addinivalue_line("markers", "two_gpus: applies only where there are two")
+    config.addinivalue_line("markers", "by_release: takes another path, or once failed, on some CUDA releases")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -25,7 +29,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _applies(item):
-    from support.tensors import RELEASE
+    from support import simulated_gpu
+    from support.tensors import GPUS, RELEASE
 
     spans = [
         (mark.kwargs.get("first", (0,)), mark.kwargs.get("before", (99,))) for mark in item.iter_markers("releases")
@@ -34,6 +39,8 @@ def _applies(item):
         all(DEVICE in mark.args for mark in item.iter_markers("on"))
         and all(first <= RELEASE < before for first, before in spans)
         and all(importlib.util.find_spec(mark.args[0]) for mark in item.iter_markers("library"))
+        and (simulated_gpu.IS_ACTIVE or not item.get_closest_marker("simulated"))
+        and (GPUS >= 2 or not item.get_closest_marker("two_gpus"))
     )
 
 

@@ -1,10 +1,11 @@
-"""PyTorch and CuPy on a real GPU: streams, layouts and graphs. The other files run there too."""
+"""PyTorch and CuPy on CUDA with the default `sync`: a call is ordered with the work of every stream."""
 
 import numpy
 import pytest
 import torch
 
 import ortkit
+from support import simulated_gpu
 from support.tensors import CALLS, DOUBLE, SQUARE, Foreign, assert_equal, model, numbers, refusal, session_of
 
 pytestmark = pytest.mark.on("cuda")
@@ -20,7 +21,7 @@ def cupy():
 
 @pytest.fixture(params=["session(feed)", "bind", "graph"])
 def call(request):
-    session = session_of(DOUBLE)
+    session = session_of(DOUBLE, sync="device")
     return session if request.param == "session(feed)" else session.bind(graph=request.param == "graph")
 
 
@@ -43,20 +44,22 @@ def test_a_result_that_another_stream_is_reading_is_not_overwritten_or_freed_ear
             torch.cuda._sleep(CYCLES)
             copies.append(y.clone())
         del y
-        session_of(DOUBLE).run(None, {"x": numbers(4, 4)})
+        session_of(DOUBLE, sync="device").run(None, {"x": numbers(4, 4)})
     torch.cuda.synchronize()
     assert [copy.unique().tolist() for copy in copies] == [[2 * value] for value in range(CALLS)]
 
 
 def test_a_result_is_complete_for_every_stream():
-    x, side = torch.ones(4096, 4096, device="cuda"), torch.cuda.Stream()
-    step = session_of(SQUARE).bind()
+    size = 64 if simulated_gpu.IS_ACTIVE else 4096  # a real GPU must be kept busy
+    x, side = torch.ones(size, size, device="cuda"), torch.cuda.Stream()
+    step = session_of(SQUARE, sync="device").bind()
     for value in (1, 2, 1, 2, 1):
         y = step({"x": x.fill_(value)})["y"]
         with torch.cuda.stream(side):
-            assert y[-1, -1].item() == 4096 * value**2
+            assert y[-1, -1].item() == size * value**2
 
 
+@pytest.mark.library("cupy")
 def test_cupy_in_and_out(call, cupy):
     for start in range(2 * CALLS):
         x = cupy.asarray(numbers(4, 4, start=start))
@@ -66,12 +69,13 @@ def test_cupy_in_and_out(call, cupy):
         assert_equal(y, 2 * x.get())
 
 
+@pytest.mark.library("cupy")
 def test_cupy_fills_a_buffer_after_the_work_of_its_stream(cupy):
     busy = cupy.RawKernel(
         'extern "C" __global__ void busy(long long n) { n += clock64(); while (clock64() < n); }', "busy"
     )
     x, y = cupy.zeros((2, 4), "float32"), cupy.zeros((2, 4), "float32")
-    step, side = session_of(DOUBLE).bind(outputs={"y": y}), cupy.cuda.Stream(non_blocking=True)
+    step, side = session_of(DOUBLE, sync="device").bind(outputs={"y": y}), cupy.cuda.Stream(non_blocking=True)
     cupy.cuda.Device().synchronize()
     for value in range(1, 1 + CALLS):
         with side:

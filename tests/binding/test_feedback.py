@@ -3,14 +3,12 @@
 import numpy
 import pytest
 
-from ortkit.runtime.binding import memory
 from support.tensors import (
     ACCUMULATOR,
     CALLS,
     DEVICE,
     assert_equal,
     each_library,
-    has_whole_device_support,
     numbers,
     read,
     refusal,
@@ -59,13 +57,14 @@ def test_sequences_match_run_and_leave_the_given_state_alone(make, capfd):
     assert capfd.readouterr().err == ""
 
 
-@has_whole_device_support
+@pytest.mark.releases(first={"webgpu": (1, 32), "cuda": (1, 23)}.get(DEVICE, (0,)))
 def test_a_cache_grows_on_the_device_without_an_allocation_for_each_step(monkeypatch):
     step, token = session_of(GROWING).bind(feedback={"present": "past"}), {"x": numbers(1, 1, 4)}
     step({**token, "past": numbers(1, 0, 4)})
     warmed(step, token)
-    places, allocate = [], memory.allocate
-    monkeypatch.setattr(memory, "allocate", lambda *request: places.append(request[2].kind) or allocate(*request))
+    places, (cache,) = [], step._calls._feedback._caches.values()
+    allocate = cache._allocate
+    monkeypatch.setattr(cache, "_allocate", lambda *request: places.append(cache.place.kind) or allocate(*request))
     monkeypatch.setattr(step._calls, "call", None)
     for _ in range(500):
         step(token)

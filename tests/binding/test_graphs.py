@@ -42,6 +42,7 @@ def test_a_release_that_cannot_capture_on_webgpu():
 
 
 @pytest.mark.on("webgpu", "cuda")
+@pytest.mark.by_release
 @has_whole_device_support
 class TestOnADevice:
     @each_library
@@ -63,7 +64,7 @@ class TestOnADevice:
         replay = warmed(session_of(LAYER).bind(graph=True), {"x": numbers(1, 4)})
         (graph,) = replay._calls.graphs._graphs.values()
         decoy = on_device(numbers(1, 4, start=7))
-        graph._io.bind_ortvalue_input("x", decoy._get_c_value())
+        graph._arguments.set_input("x", decoy._get_c_value())
         assert_equal(replay({"x": numbers(1, 4, start=1)})["y"], 2 * numbers(1, 4, start=1) ** 2)
 
     @each_library

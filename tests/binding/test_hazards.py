@@ -431,7 +431,7 @@ def test_nothing_waits_for_the_garbage_collector():
     gc.collect()
     gc.disable()
     try:
-        step = warmed(session_of(DOUBLE).bind(), {"x": X})
+        step = warmed(session_of(DOUBLE, "cpu" if DEVICE == "cuda" else DEVICE).bind(), {"x": X})
         result = weakref.ref(step({"x": X})["y"])
         assert result() is not None
         del step

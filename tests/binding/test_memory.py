@@ -12,6 +12,7 @@ import torch
 
 import ortkit
 from ortkit.runtime.binding import memory
+from ortkit.runtime.cuda.pool import Pool
 from support.tensors import (
     ACCUMULATOR,
     DEVICE,
@@ -36,7 +37,10 @@ def in_use():
 @pytest.mark.parametrize("work", ["hot", "checked", "fresh", "feedback"])
 def test_memory_is_flat(work):
     count = (100_000 if work in ("hot", "feedback") else 20_000) if DEVICE == "cpu" else 1_500
-    session, state = session_of(DOUBLE), session_of(ACCUMULATOR).bind(feedback={"next": "total"})
+    session, state = (
+        session_of(DOUBLE, sync="device"),
+        session_of(ACCUMULATOR, sync="device").bind(feedback={"next": "total"}),
+    )
     step, values = session.bind(), [on_device(numbers(rows, 4)) for rows in (1, 2)]
     state({"total": numbers(4), "x": numbers(4)})
     call = {
@@ -66,12 +70,16 @@ def test_a_result_on_the_host_does_not_hold_the_session():
 @has_whole_device_support
 @pytest.mark.parametrize("graph", [False, pytest.param(True, marks=pytest.mark.on("webgpu", "cuda"))])
 def test_close_frees_every_buffer(graph, monkeypatch):
-    buffers, view_of_value = [], memory.view_of_value
-    monkeypatch.setattr(
-        memory, "view_of_value", lambda value, *rest: buffers.append(weakref.ref(value)) or view_of_value(value, *rest)
-    )
+    buffers, view_of_value, allocate = [], memory.view_of_value, Pool.allocate
+    monkeypatch.setattr(Pool, "allocate", lambda *request: noted(allocate(*request)))
+    monkeypatch.setattr(memory, "view_of_value", lambda value, *rest: view_of_value(noted(value), *rest))
+
+    def noted(buffer):
+        buffers.append(weakref.ref(buffer))
+        return buffer
+
     feed = {"x": on_device(numbers(4))}
-    with session_of(ACCUMULATOR).bind(feedback={"next": "total"}, graph=graph) as step:
+    with session_of(ACCUMULATOR, sync="device").bind(feedback={"next": "total"}, graph=graph) as step:
         step({**feed, "total": numbers(4)})
         warmed(step, feed)
         assert sum(buffer() is not None for buffer in buffers) >= 3

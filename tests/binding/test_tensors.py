@@ -23,6 +23,7 @@ from support.tensors import (
     address,
     assert_equal,
     each_library,
+    each_library_that_is_filled,
     model,
     numbers,
     on_device,
@@ -65,7 +66,13 @@ def doubling_through(name):
 def copies(monkeypatch):
     """The sizes of all that ortkit copies itself."""
     sizes, copy = [], memory.copy
-    monkeypatch.setattr(memory, "copy", lambda source, target: sizes.append(source.size) or copy(source, target))
+
+    def noting_copy(copies):
+        copies = list(copies)
+        sizes.extend(source.size for source, _ in copies)
+        copy(copies)
+
+    monkeypatch.setattr(memory, "copy", noting_copy)
     return sizes
 
 
@@ -191,7 +198,7 @@ def test_a_shape_that_depends_on_the_data_and_keeps_its_size(make_call, make):
         assert_equal(call({"x": make(numbers(6)), "to": numpy.array(shape)})["y"], -numbers(*shape))
 
 
-@each_library
+@each_library_that_is_filled
 def test_a_buffer_is_filled_in_place(make, copies):
     x, y = make(numbers(2, 4)), make(numbers(2, 4))
     step = session_of(DOUBLE).bind(outputs={"y": y})
@@ -213,7 +220,7 @@ def test_buffers_for_some_outputs_on_either_side(make, make_buffer):
         assert_equal(gap, numpy.full((1, 4), start, "float32"))
 
 
-@each_library
+@each_library_that_is_filled
 def test_a_binding_reuses_its_outputs_and_a_session_does_not(make):
     session, feed = session_of(DOUBLE), {"x": make(numbers(2, 4))}
     step = session.bind()

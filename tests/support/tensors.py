@@ -13,7 +13,9 @@ import ortkit
 from ortkit.target.providers import release_of
 
 DEVICE = os.environ["ORTKIT_TEST_DEVICE"]
+SYNC = os.environ.get("ORTKIT_TEST_SYNC", "device")
 RELEASE = release_of(onnxruntime)
+GPUS = torch.cuda.device_count() if DEVICE == "cuda" else 0
 CALLS = 5
 """Enough for a binding to take its checked path, reuse its outputs, and then take its hot path."""
 
@@ -30,8 +32,8 @@ def model(text):
 
 
 @functools.cache
-def session_of(text, device=DEVICE):
-    return ortkit.Session(model(text), device=device)
+def session_of(text, device=DEVICE, sync=SYNC):
+    return ortkit.Session(model(text), device=device, sync=sync)
 
 
 def numbers(*shape, start=0):
@@ -79,6 +81,16 @@ LIBRARIES = {
 }
 each_library = pytest.mark.parametrize("make", LIBRARIES.values(), ids=list(LIBRARIES))
 has_whole_device_support = pytest.mark.releases(first=(1, 32) if DEVICE == "webgpu" else (0,))
+each_library_that_is_filled = pytest.mark.parametrize(
+    "make",
+    [
+        # Earlier releases would not notice that a buffer is too small, so none is given to them.
+        pytest.param(make, id=name, marks=pytest.mark.releases(first=(1, 25) if name == "numpy" else (1, 23)))
+        if DEVICE == "cuda"
+        else pytest.param(make, id=name)
+        for name, make in LIBRARIES.items()
+    ],
+)
 
 
 def read(tensor):

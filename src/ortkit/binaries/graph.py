@@ -95,8 +95,17 @@ class Model(NamedTuple):
         return dict(sorted(tensor.external for tensor in tensors if tensor.external))
 
 
+def input_types(model: Message) -> dict[str, Type]:
+    """Returns the types of a model's inputs, without reading its nodes."""
+    return _types(model.message(7), 11)
+
+
+def _types(graph: Message, number: int) -> dict[str, Type]:
+    return {value.text(1): _type(value.message(2)) for value in graph.messages(number)}
+
+
 def _graph(message: Message) -> Graph:
-    inputs, outputs = ({value.text(1): _type(value.message(2)) for value in message.messages(n)} for n in (11, 12))
+    inputs, outputs = _types(message, 11), _types(message, 12)
     tensors = [*message.messages(5), *(sparse.message(1) for sparse in message.messages(15))]
     initializers = {tensor.text(8): _tensor(tensor) for tensor in tensors}
     return Graph(tuple(map(_node, message.messages(1))), inputs, outputs, initializers)

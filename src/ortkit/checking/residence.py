@@ -25,12 +25,12 @@ class ResidentCall:
                 self._feed[name] = ORTVALUE.wrap(memory.duplicate(NUMPY.view(array), home), None)
         # A call on WebGPU returns with its work still queued. To read one number back waits for all of that.
         places = (WEBGPU, HOST) if engine.place == WEBGPU else ()
-        self._fence = [memory.allocate((1,), elements.named("float32"), place) for place in places]
+        self._fence = [memory.at(place).allocate((1,), elements.named("float32")) for place in places]
 
     def __call__(self) -> None:
         self._outputs = self._binding(self._feed)
         if self._fence:
-            memory.copy(*self._fence)
+            memory.copy([(self._fence[0], self._fence[1])])
 
     def results(self) -> dict[str, Any]:
         """Of the last call, as NumPy's arrays."""

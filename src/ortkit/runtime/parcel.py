@@ -28,6 +28,7 @@ class Parcel(NamedTuple):
     keywords: dict[str, Any]
     shapes: dict[str, list[Any]]
     """Those of the inputs. They show which dimensions were overridden, which the options do not."""
+    sync: str = "device"
 
     @classmethod
     def of(cls, ort: Any, session: Any, source: Source, providers: list[Provider], keywords: dict[str, Any]) -> Parcel:
@@ -45,7 +46,7 @@ class Parcel(NamedTuple):
         folder = _folder_of_weights(path, settings)
         digests = {name: weights.digest_of(folder, name) for name in (model.external_files() if model else ())}
         shapes = {tensor.name: tensor.shape for tensor in session.get_inputs()}
-        return cls(content, path, digests, providers, settings, keywords, shapes)
+        return cls(content, path, digests, providers, settings, keywords, shapes, session.sync)
 
     def model_and_settings(self) -> tuple[str | bytes, Settings]:
         """The file if it is here too, and the same. External data is sought beside it either way."""

@@ -11,20 +11,26 @@ from typing import TYPE_CHECKING, Any, Union
 
 from ortkit.catalog import devices
 from ortkit.catalog.devices import Device
-from ortkit.errors import BindingError, DeviceError, OrtkitError
+from ortkit.errors import BindingError, DeviceError, InputError, OrtkitError
 from ortkit.runtime import libraries, placement, request
+from ortkit.runtime.cuda import providers as cuda_providers
+from ortkit.runtime.cuda.driver import CudaError
+from ortkit.runtime.cuda.streams import ComputeStream
 from ortkit.runtime.locks import lock_of
-from ortkit.runtime.request import CPU, Request
+from ortkit.runtime.request import CPU, Provider, Request
 from ortkit.runtime.source import Source
-from ortkit.target.providers import NoRetry, ProviderUnavailable, insist, is_model_error, route
+from ortkit.target.providers import NoRetry, ProviderUnavailable, insist, is_model_error, release_of, route
 
 if TYPE_CHECKING:
     from ortkit.runtime.binding.binding import Binding
     from ortkit.runtime.binding.fresh import FreshCall
+    from ortkit.runtime.cuda.gpus import Gpu
     from ortkit.runtime.parcel import Parcel
 
 _Providers = Sequence[Union[str, tuple[str, Mapping[Any, Any]]]]
 _Options = Union[Sequence[Mapping[Any, Any]], Mapping[Any, Any]]
+
+_FIRST_RELEASE_WITH_USER_STREAMS = (1, 18)
 
 
 class _Unimportable:
@@ -47,10 +53,15 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
     `device` is `cuda`, `cuda:1`, `tensorrt`, `webgpu`, `cpu`, another provider's short name, or `auto`. With
     `providers` instead, the first one is required. With neither, `auto`: the CPU on a machine with no GPU, and
     the GPU or an error on a machine with one. Raises `DeviceError` if the device can't be had.
+
+    `sync` orders `session(feed)` and bindings on CUDA. With `device`, a call comes after all work on the GPU and is
+    complete on return. With `stream`, it is queued on the tensors' current stream, and the host does not wait.
     """
 
     device: str
     """Where the session runs, such as `cuda`, `cuda:1` or `cpu`."""
+    sync: str
+    """`device` or `stream`, as it was given."""
 
     def __init__(
         self,
@@ -60,17 +71,20 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         provider_options: _Options | None = None,
         *,
         device: str | None = None,
+        sync: str = "device",
         **keywords: Any,
     ) -> None:
         create, of_a_subclass = super().__init__, set(vars(self))
         model = keywords.pop("path_or_bytes", model)
         request.refuse_slips(sess_options, keywords)
-        self._source, self._keywords = Source.of(model), keywords
+        if not (isinstance(sync, str) and sync in ("device", "stream")):
+            raise InputError(f"sync is 'device' or 'stream', not {sync!r}")
+        self._source, self._keywords, self.sync = Source.of(model), keywords, sync
         if not providers and device is None and getattr(sess_options, "has_providers", bool)():
             self._ort = libraries.import_onnxruntime()
             placement.record(self._ort, sess_options)
             create(model, sess_options, **keywords)  # devices that were added to the options never fail quietly
-            self._settle(Request(devices.named(self.get_providers()[0]), []))
+            self._settle(Request(devices.named(self.get_providers()[0]), []), [])
         else:
             wanted = request.read(device, providers, provider_options)
             self._ort = libraries.prepare(wanted.device)
@@ -100,7 +114,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
             for name, size in dimensions.items():
                 options.add_free_dimension_override_by_name(name, size)
             self.__dict__.clear()
-            Session.__init__(self, model, options, parcel.providers, **parcel.keywords)
+            Session.__init__(self, model, options, parcel.providers, sync=parcel.sync, **parcel.keywords)
 
         make({})
         if dimensions := parcel.overridden_dimensions(self):
@@ -134,17 +148,21 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
 
         if not isinstance(max_graphs, int) or max_graphs < 1:
             raise BindingError("max_graphs", "a positive integer", repr(max_graphs))
-        with self._lock:
-            calls = CheckedCalls(self._fresh_call.engine, outputs, feedback, max_graphs if graph else 0)
-        return Binding(calls, None if outputs or feedback or graph else self._fresh_call)
+        fresh = self._fresh_call
+        with fresh.engine.lock:
+            calls = CheckedCalls(fresh.engine, fresh.sync, outputs, feedback, max_graphs if graph else 0)
+        return Binding(calls, None if outputs or feedback or graph else fresh)
 
     @functools.cached_property
     def _fresh_call(self) -> FreshCall:
         from ortkit.runtime.binding.engine import Engine  # a session that is only `run` never needs these
         from ortkit.runtime.binding.fresh import FreshCall
+        from ortkit.runtime.binding.ordering import Sync
         from ortkit.runtime.binding.recipe import Recipe
 
-        return FreshCall(Engine.of(self, Recipe.of(self, self._source, self._request.providers, self._keywords)))
+        with self._lock:
+            engine = Engine.of(self, Recipe.of(self, self._source, self._started_with, self._keywords))
+        return FreshCall(engine, Sync(by_stream=self.sync == "stream" and engine.stream is not None))
 
     @property
     def placement(self) -> dict[str, list[str]]:
@@ -163,7 +181,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         try:
             self._start(wanted, options, reset)
         except Exception:
-            reset(route(self._ort, options, self._request.providers) if self._request.providers else None)
+            reset(route(self._ort, options, self._started_with) if self._started_with else None)
             raise
         self._may_choose_again = not providers and not provider_options and self.device == "cpu"
 
@@ -181,25 +199,43 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         except Exception as error:
             libraries.fail_at_run(self._request.device, error)
 
+    def io_binding(self) -> Any:
+        if isinstance(self._lock, ComputeStream):
+            with self._lock:
+                self._lock.share_default_stream()  # which is where an `IOBinding` uploads its inputs
+        return super().io_binding()
+
     def _start(self, wanted: Request, options: Any, create: Callable[[list[Any] | None], None]) -> None:
         first, *others = wanted.providers
         wanted = wanted._replace(providers=[first, *(other for other in others if _can_join(wanted.device, other[0]))])
+        gpu = cuda_providers.usable_gpu(wanted.providers)
+        stream = self._stream_for(gpu, wanted.providers) if gpu else None
+        started_with = cuda_providers.on_stream(wanted.providers, stream) if stream else wanted.providers
         try:
-            with lock_of(wanted.device.name):
-                create(route(self._ort, options, wanted.providers))
+            with gpu or lock_of(wanted.device.name):
+                create(route(self._ort, options, started_with))
             insist(self, first[0])
         except Exception as error:
             if first[0] == CPU or is_model_error(error):
                 raise
             libraries.fail(wanted.device, error, is_device_fault=isinstance(error, ProviderUnavailable))
-        self._settle(wanted)
+        self._settle(wanted, started_with)
         with contextlib.suppress(OrtkitError):
             if first[0] != CPU and list(self.placement) == [CPU]:
                 warnings.warn(f"{first[0]} supports no node of this model, so all of it runs on the CPU", stacklevel=3)
 
-    def _settle(self, obtained: Request) -> None:
-        self._request, self.device = obtained, str(obtained.device)
-        self._lock = lock_of(obtained.device.name)
+    def _stream_for(self, gpu: Gpu, providers: list[Provider]) -> ComputeStream | None:
+        """Returns the stream to compute on in stream order: the caller's, or else one of our own."""
+        if self.sync != "stream" or release_of(self._ort) < _FIRST_RELEASE_WITH_USER_STREAMS:
+            return None
+        with contextlib.suppress(CudaError):  # ONNX Runtime will meet the same fault, and its error says more
+            return cuda_providers.stream_of(gpu, providers) or ComputeStream.new(gpu)
+        return None
+
+    def _settle(self, obtained: Request, started_with: list[Provider]) -> None:
+        self._request, self.device, self._started_with = obtained, str(obtained.device), started_with
+        gpu = cuda_providers.usable_gpu(started_with)
+        self._lock = cuda_providers.lock_for(self._sess, gpu, started_with) if gpu else lock_of(obtained.device.name)
 
 
 def _can_join(device: Device, provider: str) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import sys
 import threading
 from collections.abc import Mapping
@@ -10,7 +12,10 @@ from typing import Any
 from ortkit.errors import BindingError
 from ortkit.runtime.binding.checked import CheckedCalls
 from ortkit.runtime.binding.fresh import FreshCall
-from ortkit.runtime.locks import NO_LOCK
+from ortkit.runtime.binding.routine import WrongGuess
+from ortkit.runtime.locks import NO_LOCK, Nested
+
+logger = logging.getLogger(__name__)
 
 
 class Binding:
@@ -24,17 +29,27 @@ class Binding:
         self._fresh, self._shapes_changed = fresh, False
         self._shapes: list[object] | None = None
         self._calls: CheckedCalls | None = calls
-        self._lock = threading.Lock() if calls.engine.lock is NO_LOCK else calls.engine.lock
+        engine, own = calls.engine, threading.Lock()
+        self._call_lock: contextlib.AbstractContextManager[Any] = own if engine.lock is NO_LOCK else engine.lock
+        self._lock = self._call_lock
+        """What freeing needs. On CUDA that is not the session's lock, which a finalizer could wait for forever."""
+        if engine.gpu:
+            self._call_lock, self._lock = Nested(own, engine.lock), Nested(own, engine.gpu)
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        with self._lock:
+        with self._call_lock:
             calls = self._calls
             if calls is None:
                 raise BindingError("binding", "an open one", "one that is closed")
-            results = calls.routine.repeat(feed) if calls.routine else None
-            if results is None and self._fresh and self._shapes_keep_changing(feed):
-                results = self._fresh.through_run(feed)
-            return calls.call(feed) if results is None else results
+            try:
+                results = calls.routine.repeat(feed) if calls.routine else None
+            except WrongGuess as guess:
+                logger.debug("running again, as an output does not fit the buffer that was meant for it: %s", guess)
+            else:
+                if results is None and self._fresh and self._shapes_keep_changing(feed):
+                    results = self._fresh.through_run(feed)
+                return calls.call(feed) if results is None else results
+            return calls.call(feed, after_wrong_guess=True)
 
     @property
     def graphs(self) -> int:
@@ -51,7 +66,10 @@ class Binding:
     def close(self) -> None:
         """Frees the buffers and graphs, and lets go of the caller's tensors. Results stay valid."""
         with self._lock:
+            memory = self._calls.engine.memory(self._calls.engine.place) if self._calls else None
             self._calls = self._fresh = None
+            if memory:
+                memory.trim()
 
     def __del__(self) -> None:
         """Device memory may be freed only under the lock. At exit, a daemon thread may have died with that."""

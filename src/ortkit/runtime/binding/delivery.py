@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ortkit.runtime.binding import memory
 from ortkit.runtime.binding.engine import Engine
+from ortkit.runtime.binding.ordering import Order
 from ortkit.runtime.binding.tensors import Destination, Given, writable
 from ortkit.runtime.binding.views import View
 
@@ -31,13 +31,13 @@ class Delivery:
         self.places = {name: self.buffers[name].view.place if name in tensors else nearest for name in names}
         """Where each output is to be made."""
 
-    def deliver(self, name: str, made: View) -> Any:
-        """For an output that was made in new memory."""
+    def deliver(self, order: Order, name: str, made: View) -> Given:
+        """Returns the caller's tensor for an output that was made in new memory."""
         if name not in self.buffers:
-            return self.destination.result(made)
+            return order.result(made, self.destination)
         port = self._engine.signature.outputs[name]
         buffer = writable(self._engine, port, self.buffers[name].tensor)  # a routine's may have changed
         if buffer.view.shape != made.shape:
             raise port.error(f"a buffer for {made}, which these inputs give", str(buffer.view))
-        memory.copy(made, buffer.view)
-        return buffer.tensor
+        order.copy([(made, buffer.view)])
+        return buffer

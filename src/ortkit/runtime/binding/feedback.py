@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ortkit.errors import BindingError
 from ortkit.runtime.binding import memory
+from ortkit.runtime.binding.arguments import Arguments
 from ortkit.runtime.binding.engine import Engine, Views
 from ortkit.runtime.binding.views import Shape, View
 
@@ -47,6 +48,7 @@ class _Cache:
             raise source.error(f"{target}, to be fed back as {input!r}", str(source))
         self.output, self.input, self.element = output, input, source.element
         self.place = engine.output_homes.get(output, engine.place)
+        self._allocate = engine.memory(self.place).allocate
         self.front = self.back = _Buffer()
         self.shape: Shape = ()
         self.is_steady = False
@@ -75,39 +77,42 @@ class _Cache:
         if needed > self.back.capacity:
             self.back = _Buffer()  # first, so that the old and the new never exist at once
             capacity = math.ceil(needed * _HEADROOM / _GRANULE) * _GRANULE if self.growth.step else needed
-            view = memory.allocate((capacity,), self.element, self.place)
+            view = self._allocate((capacity,), self.element)
             self.back = _Buffer(view.address, capacity, view)
 
 
 class _Turn(NamedTuple):
     room: int
     """The number of elements that every output can take."""
-    pairs: list[tuple[str, int, str, int]]
-    """For each cache, the name and the address of its input, and then of its output."""
+    targets: list[tuple[str, int]]
+    """The name and the address of each output."""
 
 
 def _turns(caches: list[_Cache]) -> tuple[_Turn, _Turn]:
-    forth = [(cache.input, cache.front.address, cache.output, cache.back.address) for cache in caches]
-    back = [(input, target, output, source) for input, source, output, target in forth]
-    return _Turn(min(one.back.capacity for one in caches), forth), _Turn(
-        min(one.front.capacity for one in caches), back
-    )
+    def into(buffers: list[_Buffer]) -> _Turn:
+        targets = [(cache.output, buffer.address) for cache, buffer in zip(caches, buffers)]
+        return _Turn(min(buffer.capacity for buffer in buffers), targets)
+
+    return into([cache.back for cache in caches]), into([cache.front for cache in caches])
 
 
 class _Lockstep:
     """Caches that are alike, as a decoder's are, and so share each step's arithmetic. They lag until `settle`."""
 
-    def __init__(self, caches: list[_Cache]) -> None:
+    def __init__(self, caches: list[_Cache], arguments: Arguments) -> None:
         first = caches[0]
-        self._caches, self._growth, self._is_swapped = caches, first.growth, False
+        self._caches, self._arguments, self._growth, self._is_swapped = caches, arguments, first.growth, False
         self._device, self._type = memory.native_device(first.place), memory.native_type(first.element)
         self._shape = self._next_shape = list(first.shape)
         self._turn, self._next_turn = _turns(caches)
+        self._sources = [(cache.input, arguments.output_names.index(cache.output)) for cache in caches]
+        for cache in caches:
+            state = arguments.value_at(self._device, self._type, self._shape, cache.front.address)
+            arguments.set_input(cache.input, state)
 
-    def bind(self, io: Any) -> None:
+    def bind(self) -> None:
         _, axis, step = self._growth
-        shape = self._shape
-        grown = self._next_shape = shape.copy()
+        grown = self._next_shape = self._shape.copy()
         if step:
             grown[axis] += step
         if math.prod(grown) > self._turn.room:
@@ -115,12 +120,14 @@ class _Lockstep:
             for cache in self._caches:
                 cache.make_room(math.prod(grown))
             self._turn, self._next_turn = _turns(self._caches)
-        device, kind, bind_input, bind_output = self._device, self._type, io.bind_input, io.bind_output
-        for input, source, output, target in self._turn.pairs:
-            bind_input(input, device, kind, shape, source)
-            bind_output(output, device, kind, grown, target)
+        device, kind, set_output = self._device, self._type, self._arguments.set_output
+        for output, target in self._turn.targets:
+            set_output(output, device, kind, grown, target)
 
     def advance(self) -> None:
+        set_input, outputs = self._arguments.set_input, self._arguments.outputs
+        for input, index in self._sources:
+            set_input(input, outputs[index])
         self._turn, self._next_turn = self._next_turn, self._turn
         self._shape, self._is_swapped = self._next_shape, not self._is_swapped
 
@@ -169,15 +176,15 @@ class Feedback:
                 return False
         return True
 
-    def bind(self, io: Any) -> None:
+    def bind(self, arguments: Arguments) -> None:
         """Binds the states, and room for ones that have grown steadily. No state changes until `advance`."""
         if not self._locksteps:
             alike: dict[object, list[_Cache]] = {}
             for cache in self._caches.values():
                 alike.setdefault((cache.shape, cache.growth, cache.element.name, cache.place), []).append(cache)
-            self._locksteps = [_Lockstep(caches) for caches in alike.values()]
+            self._locksteps = [_Lockstep(caches, arguments) for caches in alike.values()]
         for lockstep in self._locksteps:
-            lockstep.bind(io)
+            lockstep.bind()
 
     def advance(self) -> None:
         for lockstep in self._locksteps:

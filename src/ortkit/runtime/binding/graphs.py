@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
+import warnings
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -10,11 +13,19 @@ from typing import Any
 import onnxruntime
 
 from ortkit.errors import BindingError, OrtkitError
-from ortkit.runtime.binding import memory, rehearsal
-from ortkit.runtime.binding.engine import Engine, Views, bind_input, bind_output, run_options
+from ortkit.runtime.binding import failures, rehearsal
+from ortkit.runtime.binding.arguments import Arguments
+from ortkit.runtime.binding.engine import Engine, Views
+from ortkit.runtime.binding.ordering import Order
 from ortkit.runtime.binding.recipe import CAPTURES
+from ortkit.runtime.binding.run_options import Options
 from ortkit.runtime.binding.views import HOST, WEBGPU, Place, View
+from ortkit.runtime.cuda import driver, gate
+from ortkit.runtime.cuda.graph_thread import GraphThread
+from ortkit.target.providers import release_of
 
+# In earlier releases any later run of a session may free or reuse memory that its CUDA graphs have recorded.
+_CUDA_GRAPHS_SHARE_A_SESSION = release_of(onnxruntime) >= (1, 32)
 # No two graphs of a process share a number, and these are far from any that a caller picks for the same session.
 _numbers = itertools.count(1 << 20)
 
@@ -23,92 +34,136 @@ class Graphs:
     """Runs like an `Engine`. Shapes that come after `limit` is reached run without a graph, so nothing thrashes."""
 
     def __init__(self, engine: Engine, limit: int) -> None:
-        self._plain = engine
-        self._capturing = engine if engine.recipe.captures else _capturing_twin(engine)
-        self._limit = limit if engine.recipe.numbers_graphs else 1
+        self._plain, self._limit = engine, limit if engine.recipe.numbers_graphs else 1
         self._graphs: dict[tuple[object, ...], _Graph] = {}
-        _refuse_host_tensors("input", self._capturing.input_homes, engine.place)
+        self._shares = _CUDA_GRAPHS_SHARE_A_SESSION or not engine.gpu
+        self._session_bytes = 0
+        self._capturing: Engine | None = engine if engine.recipe.captures and self._shares else None
+        """The session for the next graph, if it exists yet."""
+        capturing = self._capturing_engine() or engine
+        _refuse_host_tensors("input", capturing.input_homes, engine.place)
         # To capture, WebGPU takes over nodes of int64 that it otherwise leaves to the CPU, and drops the upper half.
-        for each in (self._capturing, engine):
+        for each in (capturing, engine):
             _refuse_host_tensors("output", each.output_homes, engine.place)
 
     def __len__(self) -> int:
         return len(self._graphs)
 
-    def run(self, inputs: Views, places: Mapping[str, Place], buffers: Views) -> dict[str, View]:
-        key = tuple((name, view.shape) for name, view in inputs.items())
-        graph = self._graphs.get(key)
+    def replays(self, inputs: Views) -> bool:
+        return _key(inputs) in self._graphs
+
+    def run(self, order: Order, inputs: Views, places: Mapping[str, Place], buffers: Views) -> dict[str, View]:
+        graph = self._graphs.get(_key(inputs))
         if graph is None:
-            made = self._plain.run(inputs, places, buffers)  # which also tells the outputs' shapes
+            made = self._plain.run(order, inputs, places, buffers)  # which also tells the outputs' shapes
             if len(self._graphs) < self._limit and any(name not in inputs for name in made):
-                self._graphs[key] = self._capture(inputs, made)
+                self._capture(order, inputs, made)
             return made
-        outputs = graph.replay(inputs)
-        return {name: _copied(outputs[name], buffers.get(name), place) for name, place in places.items()}
+        outputs, made = graph.replay(order, inputs), {}
+        for name, place in places.items():
+            output, buffer = outputs[name], buffers.get(name)
+            fits = buffer is not None and buffer.shape == output.shape
+            made[name] = buffers[name] if fits else self._plain.memory(place).allocate(output.shape, output.element)
+        order.copy([(outputs[name], made[name]) for name in places])
+        return made
 
-    def _capture(self, inputs: Views, made: Views) -> _Graph:
-        graph = _Graph(self._capturing, inputs, made)
-        if self._capturing.place == WEBGPU:  # CUDA records all of a stream's work, or fails
-            for trial in (*self._on_other_values(inputs, made), (inputs, made)):
-                graph.rehearse(*trial)
-        return graph
+    def _capture(self, order: Order, inputs: Views, made: Views) -> None:
+        engine = self._capturing_engine()
+        if engine is None:
+            return
+        if not self._shares:
+            self._capturing = None
+        graph = _Graph(engine, order, inputs, made)
+        if engine.place == WEBGPU:  # CUDA records all of a stream's work, or fails
+            for trial in (*self._on_other_values(order, inputs, made), (inputs, made)):
+                graph.rehearse(order, *trial)
+        self._graphs[_key(inputs)] = graph
 
-    def _on_other_values(self, inputs: Views, made: Views) -> list[tuple[Views, Views]]:
+    def _capturing_engine(self) -> Engine | None:
+        """Loads the model again if need be. Where only the release makes that needed, a failure ends the capturing."""
+        if self._capturing is None:
+            try:
+                self._capturing = self._load()
+            except BindingError as error:
+                if not (self._graphs or self._plain.recipe.captures):
+                    raise
+                self._limit = len(self._graphs)
+                reason = f"ONNX Runtime {onnxruntime.__version__} needs a session for each graph"
+                warnings.warn(f"new shapes run without a graph, since {reason}: {error}", stacklevel=2)
+        return self._capturing
+
+    def _load(self) -> Engine:
+        if self._shares:
+            return _capturing_twin(self._plain)
+        free = driver.free_bytes()
+        if free < 2 * self._session_bytes:
+            expected = f"room for twice the model's {self._session_bytes >> 20} MB"
+            raise BindingError("graph=True", expected, f"{free >> 20} MB free")
+        twin = _capturing_twin(self._plain)
+        self._session_bytes = free - driver.free_bytes()
+        return twin
+
+    def _on_other_values(self, order: Order, inputs: Views, made: Views) -> list[tuple[Views, Views]]:
         """Other inputs and their outputs, if the model takes them. A first call is often on zeros, which hide much."""
         others = {name: rehearsal.unlike(view) for name, view in inputs.items()}
         try:
-            outputs = self._plain.run(others, dict.fromkeys(made, HOST), {}, self._plain.tentative_options)
+            outputs = self._plain.run(order, others, dict.fromkeys(made, HOST), {}, self._plain.tentative_options)
         except Exception:
             return []
         return [(others, outputs)] if all(outputs[name].shape == made[name].shape for name in made) else []
 
 
 class _Graph:
-    def __init__(self, engine: Engine, inputs: Views, outputs: Views) -> None:
-        number, self._io = next(_numbers), engine.new_io()
-        self._inputs = {name: _stable(view, engine) for name, view in inputs.items()}
-        self._outputs = {name: self._inputs.get(name) or _stable(view, engine) for name, view in outputs.items()}
-        for name, view in self._inputs.items():
-            bind_input(self._io, name, view)
-        for name, view in self._outputs.items():
-            if name not in inputs:
-                bind_output(self._io, name, view)
-        self._run = engine.runner(self._io, run_options(number))
-        weakref.finalize(self, _release, engine, number).atexit = False
+    def __init__(self, engine: Engine, order: Order, inputs: Views, outputs: Views) -> None:
+        number, allocate = next(_numbers), order.engine.memory(engine.place).allocate
+        self._inputs = {name: allocate(view.shape, view.element) for name, view in inputs.items()}
+        computed = {name: allocate(view.shape, view.element) for name, view in outputs.items() if name not in inputs}
+        self._outputs = {**self._inputs, **computed}
+        self._arguments = Arguments(engine.native, self._inputs, dict.fromkeys(computed, engine.place), computed)
+        self._options, self._thread = Options.of(number), GraphThread.of(engine.native) if engine.gpu else None
+        self._engine = engine
+        weakref.finalize(self, _release, engine, self._thread, number).atexit = False
+        order.copy([(view, self._inputs[name]) for name, view in inputs.items()])
         try:
-            self.replay(inputs)
+            with gate.closed() if engine.gpu else contextlib.nullcontext():
+                order.run(self._run, Options.given(self._options.waited))
         except Exception as error:
             raise BindingError("graph=True", "a model whose run can be captured", f"this failure: {error}") from error
 
-    def rehearse(self, inputs: Views, expected: Views) -> None:
+    def rehearse(self, order: Order, inputs: Views, expected: Views) -> None:
         """Whatever the graph has left out keeps a value that is wrong for these inputs."""
         computed = [name for name in expected if name not in inputs]
-        for name in computed:
-            memory.copy(rehearsal.unlike(expected[name]), self._outputs[name])
-        replayed = self.replay(inputs)
+        order.copy([(rehearsal.unlike(expected[name]), self._outputs[name]) for name in computed])
+        replayed = self.replay(order, inputs)
         for name in computed:
             if not rehearsal.is_close(replayed[name], expected[name]):
                 received = "one that a replay gets wrong, as after a final Reshape or Identity, an LSTM, or chance"
                 raise BindingError("output", "a tensor that a graph computes, for graph=True", received, name)
 
-    def replay(self, inputs: Views) -> Views:
-        for name, view in inputs.items():
-            memory.copy(view, self._inputs[name])
-        self._run()
+    def replay(self, order: Order, inputs: Views) -> Views:
+        order.copy([(view, self._inputs[name]) for name, view in inputs.items()])
+        try:
+            order.run(self._run, self._options)
+        except Exception as error:
+            self._engine.fail(failures.as_runtime_error(error), inputs)
         return self._outputs
 
-
-def _stable(view: View, engine: Engine) -> View:
-    return memory.allocate(view.shape, view.element, engine.place)
-
-
-def _copied(output: View, buffer: View | None, place: Place) -> View:
-    return memory.copy(output, buffer) if buffer and buffer.shape == output.shape else memory.duplicate(output, place)
+    def _run(self, options: Any) -> None:
+        if self._thread:
+            self._thread.call(self._arguments.runner(options))
+        else:
+            self._arguments.run(options)
 
 
-def _release(engine: Engine, number: int) -> None:
+def _key(inputs: Views) -> tuple[object, ...]:
+    return tuple((name, view.shape) for name, view in inputs.items())
+
+
+def _release(engine: Engine, thread: GraphThread | None, number: int) -> None:
     release: Any = getattr(engine.native, "release_captured_graph", None)
-    if release:
+    if release and thread:
+        thread.call(functools.partial(release, number))
+    elif release:
         with engine.lock:
             release(number)
 

@@ -1,17 +1,20 @@
-"""Allocating, copying and waiting, in each kind of memory that ONNX Runtime can bind."""
+"""The kinds of memory that ONNX Runtime can bind, behind one interface: to name, to allocate and to copy."""
 
 from __future__ import annotations
 
+import abc
 import ctypes
 import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from onnxruntime import OrtDevice
+import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 
-from ortkit.runtime.binding import cuda
 from ortkit.runtime.binding.elements import Element
-from ortkit.runtime.binding.views import HOST, WEBGPU, Place, Shape, View
+from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.cuda import driver, gpus
+from ortkit.runtime.cuda.pool import Pool
 from ortkit.runtime.locks import lock_of
 
 TAKES_ONNX_TYPES = hasattr(native.OrtValue, "ortvalue_from_shape_and_onnx_type")
@@ -19,26 +22,113 @@ TAKES_ONNX_TYPES = hasattr(native.OrtValue, "ortvalue_from_shape_and_onnx_type")
 KNOWS_WEBGPU = hasattr(native.OrtValue, "_is_webgpu_buffer")
 """Earlier releases call a WebGPU buffer CUDA's, and bind it only as a whole `OrtValue`."""
 
+Copy = tuple[View, View]
+"""A source and a target of the same shape and type."""
+
+
+class Memory(abc.ABC):
+    """The memory of one device. An object may keep what it has allocated for reuse."""
+
+    takes_addresses = True
+    """Whether a tensor can be bound by its address."""
+    has_values = True
+    """Whether this build of ONNX Runtime can allocate here."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    def native_device(self) -> Any:
+        return onnxruntime.OrtDevice.make(self.place.kind, self.place.number)._get_c_device()
+
+    def new_value(self, shape: Shape, element: Element) -> View:
+        """Returns a tensor that an `OrtValue` owns."""
+        values = native.OrtValue
+        make = values.ortvalue_from_shape_and_onnx_type if TAKES_ONNX_TYPES else values.ortvalue_from_shape_and_type
+        return view_of_value(make(shape, native_type(element), native_device(self.place)), element, self.place)
+
+    def allocate(self, shape: Shape, element: Element) -> View:
+        return self.new_value(shape, element)
+
+    @abc.abstractmethod
+    def copy(self, copies: Sequence[Copy]) -> None:
+        """Completes copies within this memory, or between it and the host."""
+
+    def trim(self) -> None:  # noqa: B027 - most kinds keep nothing
+        """Frees what was kept for reuse."""
+
+
+class _HostMemory(Memory):
+    def copy(self, copies: Sequence[Copy]) -> None:
+        for source, target in copies:
+            ctypes.memmove(target.address, source.address, source.size)
+
+
+class _CudaMemory(Memory):
+    has_values = onnxruntime.get_device().startswith("GPU")
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self._gpu = gpus.numbered(place.number)
+        self._pool = Pool(self._gpu)
+
+    def new_value(self, shape: Shape, element: Element) -> View:
+        with self._gpu:
+            return super().new_value(shape, element)
+
+    def allocate(self, shape: Shape, element: Element) -> View:
+        view = View(0, shape, element, self.place, None)
+        block = self._pool.allocate(view.size)
+        return view._replace(address=block.address, owner=block)
+
+    def copy(self, copies: Sequence[Copy]) -> None:
+        with self._gpu:
+            for source, target in copies:
+                driver.queue_copy(source.address, target.address, source.size, self._gpu.copy_stream)
+            driver.wait_for_stream(self._gpu.copy_stream)
+
+    def trim(self) -> None:
+        self._pool.trim()
+
+
+class _WebGpuMemory(Memory):
+    takes_addresses = KNOWS_WEBGPU
+
+    def native_device(self) -> Any:
+        return native.OrtDevice(native.OrtDevice.webgpu(), native.OrtDevice.default_memory(), 0, 0)  # of no vendor
+
+    def new_value(self, shape: Shape, element: Element) -> View:
+        with lock_of("webgpu"):
+            return super().new_value(shape, element)
+
+    def copy(self, copies: Sequence[Copy]) -> None:
+        with lock_of("webgpu"):
+            for source, target in copies:
+                native.copy_tensors([_as_value(source)], [_as_value(target)], None)
+
+
+_KINDS: dict[str, type[Memory]] = {"cpu": _HostMemory, "cuda": _CudaMemory, "webgpu": _WebGpuMemory}
+
 
 def is_known(place: Place) -> bool:
-    return place in (HOST, WEBGPU) or place.kind == "cuda"
+    """Whether ortkit can copy from the place. Of WebGPU's contexts it knows only the first."""
+    return place.kind in _KINDS and (place.kind == "cuda" or not place.number)
 
 
-def wait(place: Place) -> None:
-    """Lets the work that others have queued finish. WebGPU has one queue, so its work is in order anyway."""
-    if place.kind == "cuda":
-        cuda.wait(place.number)
+def new_memory(place: Place) -> Memory:
+    """Returns the place's memory with a pool of its own, which ends with it."""
+    return _KINDS[place.kind](place)
+
+
+at = functools.cache(new_memory)
 
 
 @functools.cache
 def native_device(place: Place) -> Any:
-    if place == WEBGPU:
-        return native.OrtDevice(native.OrtDevice.webgpu(), native.OrtDevice.default_memory(), 0, 0)  # of no vendor
-    return OrtDevice.make(place.kind, place.number)._get_c_device()
+    return at(place).native_device()
 
 
 def native_type(element: Element) -> Any:
-    """None if this release has no way to name the type."""
+    """Returns the type as ONNX Runtime names it, or None if this release has no way to."""
     return element.onnx_code if TAKES_ONNX_TYPES else element.dtype
 
 
@@ -46,36 +136,26 @@ def view_of_value(value: Any, element: Element, place: Place) -> View:
     return View(value.data_ptr(), tuple(value.shape()), element, place, value, value)
 
 
-def allocate(shape: Shape, element: Element, place: Place) -> View:
-    values = native.OrtValue
-    make = values.ortvalue_from_shape_and_onnx_type if TAKES_ONNX_TYPES else values.ortvalue_from_shape_and_type
-    with lock_of(place.kind):
-        return view_of_value(make(shape, native_type(element), native_device(place)), element, place)
+def copy(copies: Iterable[Copy]) -> None:
+    """Completes the copies. One between two devices goes through the host."""
+    by_place: dict[Place, list[Copy]] = {}
+    for source, target in copies:
+        if source.size:
+            source = source if target.place in (HOST, source.place) else moved(source, HOST)
+            by_place.setdefault(source.place if target.place == HOST else target.place, []).append((source, target))
+    for place, some in by_place.items():
+        at(place).copy(some)
 
 
 def duplicate(source: View, place: Place) -> View:
-    return copy(source, allocate(source.shape, source.element, place))
+    """Returns a complete copy that an `OrtValue` owns."""
+    target = at(place).new_value(source.shape, source.element)
+    copy([(source, target)])
+    return target
 
 
 def moved(view: View, place: Place) -> View:
     return view if view.place == place else duplicate(view, place)
-
-
-def copy(source: View, target: View) -> View:
-    """Returns `target`, which has the source's shape and type."""
-    places = {source.place.kind: source.place, target.place.kind: target.place}
-    if not source.size:
-        pass
-    elif "webgpu" in places and "cuda" in places:
-        copy(duplicate(source, HOST), target)
-    elif "webgpu" in places:
-        with lock_of("webgpu"):
-            native.copy_tensors([_as_value(source)], [_as_value(target)], None)
-    elif "cuda" in places:
-        cuda.copy(places["cuda"].number, source, target)
-    else:
-        ctypes.memmove(target.address, source.address, source.size)
-    return target
 
 
 def _as_value(view: View) -> Any:

@@ -12,47 +12,54 @@ from onnxruntime import OrtValue
 from ortkit.runtime.binding import memory
 from ortkit.runtime.binding.adapters import NUMPY
 from ortkit.runtime.binding.engine import Engine
+from ortkit.runtime.binding.ordering import Order, Sync, order_for
 from ortkit.runtime.binding.signature import Port
 from ortkit.runtime.binding.tensors import Destination, Given, readable
-from ortkit.runtime.binding.views import HOST, View
+from ortkit.runtime.binding.views import HOST
 
 _CONTAINER = re.compile(r"(seq|optional)\((.*)\)")
 
 
 def run(engine: Engine, feed: Mapping[str, Any]) -> dict[str, Any]:
     signature = engine.signature
-    tensors: dict[str, Given] = {}
+    tensors: list[Given] = []
     names = signature.names_in(feed)
-    memory.wait(engine.place)
-    arguments = {name: _argument(engine, signature.inputs[name], feed[name], tensors) for name in names}
-    try:
-        values = engine.native.run(list(signature.outputs), arguments, engine.options)
-    except Exception as error:
-        engine.fail(error, {name: given.view for name, given in tensors.items() if signature.inputs[name].is_numeric})
+    examined = {name: _examined(engine, signature.inputs[name], feed[name], tensors) for name in names}
     destination = Destination.of(tensors)
-    return {name: _result(value, destination) for name, value in zip(signature.outputs, values)}
+    with order_for(engine, Sync(), tensors, destination, {}) as order:
+        arguments = {name: _argument(order, signature.inputs[name], value) for name, value in examined.items()}
+        try:
+            values = engine.native.run(list(signature.outputs), arguments, engine.options.waited)
+        except Exception as error:
+            engine.fail(error, {name: one.view for name, one in examined.items() if signature.inputs[name].is_numeric})
+        return {name: _result(order, value, destination) for name, value in zip(signature.outputs, values)}
 
 
-def _argument(engine: Engine, port: Port, value: Any, tensors: dict[str, Given]) -> Any:
-    """What `run` takes for `value`. The first numeric tensor of each input is noted in `tensors`."""
+def _examined(engine: Engine, port: Port, value: Any, tensors: list[Given]) -> Any:
+    """Returns the value with each numeric tensor as a `Given`, which is also added to `tensors`."""
     if port.is_numeric:
-        given = Given.at(port, value)
-        tensors.setdefault(port.name, given)
-        return _numbers(memory.moved(readable(engine, port, given), HOST))
+        tensors.append(Given.at(engine, port, value))
+        return tensors[-1]
     if port.type == "tensor(string)":
         return _strings(port, value)
     container = _CONTAINER.fullmatch(port.type)
     if container is None or (isinstance(value, OrtValue) and not value.is_tensor()):
         return value
     if container[1] == "optional":
-        inner = Port.of(port.role, port.name, container[2], port.dims)
-        return None if value is None else _argument(engine, inner, value, tensors)
+        inner = Port.of(port.role, port.name, container[2], port.dims)._replace(is_scalar=port.is_scalar)
+        return None if value is None else _examined(engine, inner, value, tensors)
     if not isinstance(value, (list, tuple)):
         raise port.error(f"a list, for {port.type}", type(value).__name__)
-    return [_argument(engine, Port.of(port.role, port.name, container[2]), item, tensors) for item in value]
+    return [_examined(engine, Port.of(port.role, port.name, container[2]), item, tensors) for item in value]
 
 
-def _numbers(view: View) -> Any:
+def _argument(order: Order, port: Port, value: Any) -> Any:
+    """Returns what `run` takes for an examined value."""
+    if type(value) is list:
+        return [_argument(order, port, item) for item in value]
+    if not isinstance(value, Given):
+        return value
+    view = memory.moved(readable(order, port, value), HOST)
     if view.element.dtype is not None:
         return view.carried()
     return OrtValue(view.value or memory.duplicate(view, HOST).value)
@@ -71,10 +78,10 @@ def _strings(port: Port, value: Any) -> Any:
     return array
 
 
-def _result(value: Any, destination: Destination) -> Any:
+def _result(order: Order, value: Any, destination: Destination) -> Any:
     """A copy: in some releases what `run` returns points into the inputs, and does not keep them alive."""
     if isinstance(value, list):
-        return [_result(item, destination) for item in value]
+        return [_result(order, item, destination) for item in value]
     if isinstance(value, numpy.ndarray) and value.dtype != object:
-        return destination.result(memory.duplicate(NUMPY.view(value), HOST))
+        return order.result(memory.duplicate(NUMPY.view(value), HOST), destination).tensor
     return value

@@ -2,44 +2,57 @@
 
 from __future__ import annotations
 
-import functools
+import logging
 import operator
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from ortkit.runtime.binding import memory
+from ortkit.runtime.binding import failures, memory
 from ortkit.runtime.binding.adapters.base import Locator, Probe
+from ortkit.runtime.binding.arguments import Arguments, pointer_to
 from ortkit.runtime.binding.delivery import Delivery
-from ortkit.runtime.binding.engine import Engine, bind_input, bind_output, pointer_to, unbind
+from ortkit.runtime.binding.engine import Views
 from ortkit.runtime.binding.feedback import Feedback
+from ortkit.runtime.binding.ordering import Order
 from ortkit.runtime.binding.signature import Port
 from ortkit.runtime.binding.tensors import Given, readable
 from ortkit.runtime.binding.threads import current
 from ortkit.runtime.binding.views import View
 
+logger = logging.getLogger(__name__)
+
 _NEVER = -1
 _MANY = 6
+_MOST_VALUES = 64
+
+
+class WrongGuess(Exception):
+    """An output did not have the shape that was expected of it. No state has changed."""
 
 
 class _Input:
     """An input that keeps its library, type, shape and device. Only its address may change."""
 
-    def __init__(self, engine: Engine, io: Any, name: str, given: Given, locate: Locator, buffers: list[View]) -> None:
+    def __init__(self, arguments: Arguments, name: str, given: Given, locate: Locator, buffers: list[View]) -> None:
         view = given.view
         self.name, self.tensor, self.locate = name, given.tensor, locate
-        self.width, self.forbidden = max(view.element.bits // 8, 1), _addresses_that_overlap(view, buffers)
-        self.is_value = view.value is not None
-        if self.is_value:
-            self.rebind = functools.partial(io.bind_ortvalue_input, name)
-        else:
-            self.rebind = functools.partial(io.bind_input, name, *pointer_to(view)[:3])
-        # ONNX Runtime copies an input to the device that reads it when it is bound, and not when it runs.
-        self.stays_bound = engine.input_homes.get(name) == view.place
-        self.bound_address = _NEVER
-        if self.stays_bound and not view.overlaps(buffers):
-            bind_input(io, name, view)
-            self.bound_address = view.address
+        self.bound_address = _NEVER if view.overlaps(buffers) else view.address
+        self.values: dict[int, Any] = {}
+        """An `OrtValue` for each address that was seen and found sound. Allocators hand out the same few again."""
+        self._arguments, self._layout, self._is_value = arguments, pointer_to(view)[:3], view.value is not None
+        self._width, self._forbidden = max(view.element.bits // 8, 1), _addresses_that_overlap(view, buffers)
+
+    def new_value(self, address: int) -> Any:
+        """Returns the value to bind for the tensor, or None if that is not like the known one."""
+        if not address or address % self._width or bisect_right(self._forbidden, address) % 2:
+            return None
+        if self._is_value:
+            return self.tensor._get_c_value()
+        if len(self.values) == _MOST_VALUES:
+            self.values.clear()
+        value = self.values[address] = self._arguments.value_at(*self._layout, address)
+        return value
 
 
 class _Watch:
@@ -69,101 +82,129 @@ class _Watch:
 class Routine:
     def __init__(
         self,
-        engine: Engine,
-        inputs: Mapping[str, Given],
+        order: Order,
+        fed: Mapping[str, Given],
+        inputs: Views,
         resized: Collection[str],
         feedback: Feedback,
         delivery: Delivery,
         filled: Mapping[str, Given],
     ) -> None:
-        """The `resized` inputs may change their shape. Outputs that are not `filled` in place are allocated anew."""
-        io = self._io = engine.new_io()
-        self._engine, self._run = engine, engine.runner(io, engine.tentative_options)
-        self._waits = engine.place.kind == "cuda"
-        self._thread, self._feed_size = current.token, len(inputs)
-        self._feedback, self._delivery = feedback, delivery
+        """Takes the parts of the last call. Of its `inputs`, the caller has `fed` those that are not fed back.
+
+        The `resized` ones may change their shape. Outputs that are not `filled` in place are allocated anew.
+        """
+        engine = self._engine = order.engine
+        self._order, self._feedback, self._delivery = order, feedback, delivery
+        self._thread, self._fed, self._feed_size = current.token, list(fed), len(fed)
         self._results = {name: filled[name].tensor if name in filled else None for name in delivery.places}
         allocated = {name: place for name, place in delivery.places.items() if name not in filled}
         self._allocated = [(name, place, memory.native_device(place)) for name, place in allocated.items()]
-        self._keeps_outputs = not (feedback.places or allocated)
-        for name, _, device in self._allocated:  # first, so that they are at the start of `get_outputs`
-            io.bind_output(name, device)
-        for name, given in filled.items():
-            bind_output(io, name, given.view)
-        self._buffers = [given.view for given in filled.values()]
-        self._outputs = [(given.locator(True), given.tensor, given.view.address) for given in filled.values()]
+        buffers = {name: given.view for name, given in filled.items()}
+        places = {**allocated, **delivery.places, **feedback.places}  # the allocated first, to be found by index
+        arguments = self._arguments = Arguments(engine.native, inputs, places, buffers)
+        self._set_input, self._buffers = arguments.set_input, list(buffers.values())
+        self._options = engine.tentative_options
+        self._outputs = [(given.locator(engine, True), given.tensor, given.view.address) for given in filled.values()]
         self._inputs: list[_Input] = []
         self._other_inputs: list[tuple[Port, Given, bool]] = []
-        self._held: list[View] = []
-        for name, given in inputs.items():
+        """Those that need a new view, or a copy, on each call."""
+        self._examined: list[tuple[Port, Given]] = []
+        for name, given in fed.items():
             view, may_resize = given.view, name in resized
-            locate = view.size and engine.reaches(view.place) and not (view.flaw or may_resize) and given.locator()
-            if locate:
-                self._inputs.append(_Input(engine, io, name, given, locate, self._buffers))
+            is_direct = view.size and engine.reaches(view.place) and not (view.flaw or may_resize)
+            if locate := is_direct and given.locator(engine):
+                self._inputs.append(_Input(arguments, name, given, locate, self._buffers))
             else:
                 self._other_inputs.append((engine.signature.inputs[name], given, may_resize))
         are_bound = all(slot.bound_address != _NEVER for slot in self._inputs)
-        self._watch = _Watch.over({slot.name: inputs[slot.name] for slot in self._inputs}) if are_bound else None
-
-    def __del__(self) -> None:
-        unbind(self._io)
+        self._watch = _Watch.over({slot.name: fed[slot.name] for slot in self._inputs}) if are_bound else None
+        is_bare = type(order) is Order and not (feedback.places or allocated or self._other_inputs)
+        self._bare_run = arguments.runner(self._options.waited) if is_bare else None
+        """The whole of a repeat that needs no order, no copy and no allocation."""
 
     def repeat(self, feed: Mapping[str, Any]) -> dict[str, Any] | None:
-        """None if the call is no repeat, or fails. No state has changed then, and the checked path takes over."""
+        """Returns None, with nothing run, if the call is no repeat. Raises `WrongGuess`, or the run's own error."""
         try:
-            if len(feed) != self._feed_size or current.token is not self._thread:
-                return None
-            if self._waits:
-                memory.wait(self._engine.place)
-            if self._watch and not self._watch.sees_no_change(feed):
-                self._watch = None
-            for slot in () if self._watch else self._inputs:
-                tensor = slot.tensor = feed[slot.name]
-                address = slot.locate(tensor)
-                if address != slot.bound_address:
-                    if not address or address % slot.width or bisect_right(slot.forbidden, address) % 2:
-                        return None
-                    slot.rebind(tensor._get_c_value() if slot.is_value else address)
-                    if slot.stays_bound:
-                        slot.bound_address = address
-            for locate, tensor, address in self._outputs:
-                if locate(tensor) != address:  # type: ignore[misc]
-                    return None
-            if self._other_inputs and not self._bind_other_inputs(feed):
-                return None
-            if self._keeps_outputs:
-                self._run()
-                return self._results.copy()
-            return self._run_with_new_outputs()
-        except Exception:
+            obstacle = self._bind(feed)
+        except Exception as error:
+            obstacle = repr(error)
+        if obstacle:
+            logger.debug("leaving the fast path: %s", obstacle)
             return None
+        try:
+            if self._bare_run:
+                self._bare_run()
+                return self._results.copy()
+            return self._run_in_order(feed)
+        except Exception as error:
+            if not failures.is_from_onnxruntime(error):
+                raise
+            if failures.is_wrong_guess(error):
+                raise WrongGuess(error) from None
+            self._engine.fail(failures.as_runtime_error(error), self._views(feed))
 
-    def _bind_other_inputs(self, feed: Mapping[str, Any]) -> bool:
-        """Those that need a new view, or a copy, on each call."""
-        self._held.clear()
+    def _bind(self, feed: Mapping[str, Any]) -> str | None:
+        """Binds the inputs that have moved, and reads none. Returns what makes the call no repeat, if anything does."""
+        if len(feed) != self._feed_size:
+            return "the feed has other names"
+        if current.token is not self._thread:
+            return "the call is from another thread"
+        if self._watch and not self._watch.sees_no_change(feed):
+            self._watch = None
+        for slot in () if self._watch else self._inputs:
+            tensor = slot.tensor = feed[slot.name]
+            address = slot.locate(tensor)
+            if address != slot.bound_address:
+                value = slot.values.get(address) or slot.new_value(address)
+                if value is None:
+                    return f"input {slot.name!r} is of another kind, or overlaps an output"
+                self._set_input(slot.name, value)
+                slot.bound_address = address
+        for locate, tensor, address in self._outputs:
+            if locate(tensor) != address:  # type: ignore[misc]
+                return "an output's tensor was changed"
+        if self._bare_run:
+            return None
+        self._examined.clear()
         for port, known, may_resize in self._other_inputs:
-            given = Given.at(port, feed[port.name])
-            if type(given.tensor) is not type(known.tensor) or given.view.place != known.view.place:
-                return False
-            view = readable(self._engine, port, given)
-            if not (may_resize or view.shape == known.view.shape) or view.overlaps(self._buffers):
-                return False
-            self._held.append(view)
-            bind_input(self._io, port.name, view)
-        return True
+            given = Given.at(self._engine, port, feed[port.name])
+            self._examined.append((port, given))
+            if not self._is_like(given, known, may_resize):
+                return f"input {port.name!r} is of another kind, or overlaps an output"
+        return None if self._order.is_current() else "the current stream is another"
 
-    def _run_with_new_outputs(self) -> dict[str, Any]:
-        io, results = self._io, self._results.copy()
-        self._feedback.bind(io)
-        for name, _, device in self._allocated:
-            io.bind_output(name, device)
-        self._run()
-        if self._allocated:
-            values = io.get_outputs()
+    def _is_like(self, given: Given, known: Given, may_resize: bool) -> bool:
+        view = given.view
+        if type(given.tensor) is not type(known.tensor) or view.place != known.view.place:
+            return False
+        if not self._order.has_pinned and given.is_pinned(self._engine):
+            return False
+        return (may_resize or view.shape == known.view.shape) and bool(view.flaw or not view.overlaps(self._buffers))
+
+    def _run_in_order(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        arguments, results = self._arguments, self._results.copy()
+        with self._order as order:
+            views = {port.name: readable(order, port, given) for port, given in self._examined}
+            order.keep((*feed.values(), views))
+            for name, view in views.items():
+                self._set_input(name, arguments.value_of(view))
+            if self._feedback.places:
+                self._feedback.bind(arguments)
+            for name, _, device in self._allocated:
+                arguments.set_output(name, device)
+            order.run(arguments.run, self._options)
             for index, (name, place, _) in enumerate(self._allocated):
-                results[name] = self._delivery.deliver(name, self._engine.output(name, values[index], place))
-        self._feedback.advance()
+                made = self._engine.output(order, name, arguments.outputs[index], place)
+                results[name] = self._delivery.deliver(order, name, made).tensor
+            self._feedback.advance()
         return results
+
+    def _views(self, feed: Mapping[str, Any]) -> Views:
+        """Returns a failed call's inputs, which may explain the failure."""
+        engine, states = self._engine, self._feedback.states()
+        fed = {name: Given.at(engine, engine.signature.inputs[name], feed[name]).view for name in self._fed}
+        return {**fed, **{name: state for name, state in states.items() if state}}
 
 
 def _addresses_that_overlap(view: View, buffers: Iterable[View]) -> list[int]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ortkit.errors import BindingError
+from ortkit.binaries.graph import input_types
+from ortkit.binaries.protobuf import Malformed, Message
+from ortkit.errors import BindingError, OrtkitError
 from ortkit.runtime.binding import elements
 from ortkit.runtime.binding.elements import Element
 from ortkit.runtime.binding.views import Shape, View
+from ortkit.runtime.source import Source
 
 
 class Port(NamedTuple):
@@ -20,6 +24,8 @@ class Port(NamedTuple):
     element: Element
     dims: tuple[int | str | None, ...]
     """Empty for a scalar, and also where the model does not give the rank. A symbol is never evaluated."""
+    is_scalar: bool = False
+    """Whether it is known to be one. ONNX Runtime would take a tensor of any shape for it."""
 
     @classmethod
     def of(cls, role: str, name: str, type: str, dims: Iterable[int | str | None] = ()) -> Port:
@@ -32,7 +38,7 @@ class Port(NamedTuple):
 
     def admits(self, shape: Shape) -> bool:
         if len(shape) != len(self.dims):
-            return not self.dims
+            return not (self.dims or self.is_scalar)
         return all(size == wanted for size, wanted in zip(shape, self.dims) if type(wanted) is int)
 
     def check(self, view: View) -> None:
@@ -44,13 +50,18 @@ class Port(NamedTuple):
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.dims)
-        return f"{self.element.name} of shape ({sizes}{',' * (len(self.dims) == 1)})" if sizes else self.element.name
+        shape = f" of shape ({sizes}{',' * (len(self.dims) == 1)})"
+        return self.element.name + (shape if sizes or self.is_scalar else "")
 
 
 class Signature:
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: Any, source: Source) -> None:
         self.inputs = _ports("input", [*session.get_inputs(), *session.get_overridable_initializers()])
+        if not all(port.dims for port in self.inputs.values()):
+            for name in self.inputs.keys() & _scalar_inputs(source):
+                self.inputs[name] = self.inputs[name]._replace(is_scalar=True)
         self.outputs = _ports("output", session.get_outputs())
+        self.output_elements = {port.element for port in self.outputs.values()}
         self.required = [node.name for node in session.get_inputs() if not node.type.startswith("optional")]
         self.returns_an_input = not self.inputs.keys().isdisjoint(self.outputs)
 
@@ -94,6 +105,17 @@ class Signature:
 
 def _ports(role: str, nodes: Iterable[Any]) -> dict[str, Port]:
     return {node.name: Port.of(role, node.name, node.type, node.shape or ()) for node in nodes}
+
+
+def _scalar_inputs(source: Source) -> set[str]:
+    """Reads them from the model, as a session gives a scalar and an unknown rank the same empty shape.
+
+    None are known of a model in the ORT format, or whose file has changed.
+    """
+    with contextlib.suppress(OrtkitError, OSError, Malformed), source.content() as content:
+        types = input_types(Message(content, 0, len(content)))
+        return {name for name, type in types.items() if (type.inner or type).dims == () and type.kind != "sequence"}
+    return set()
 
 
 def _look_up(role: str, ports: Mapping[str, Port], name: Any) -> Port:

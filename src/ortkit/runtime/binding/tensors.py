@@ -1,18 +1,23 @@
-"""The boundary: the caller's tensors become checked views, and views become the caller's results."""
+"""The boundary: the caller's tensors become checked views, and results find their library and device."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import onnxruntime
 
 from ortkit.runtime.binding import memory
 from ortkit.runtime.binding.adapters import NUMPY, ORTVALUE, adapter_for
 from ortkit.runtime.binding.adapters.base import Adapter, Locator
+from ortkit.runtime.binding.elements import Element
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.signature import Port
-from ortkit.runtime.binding.views import HOST, Place, View
+from ortkit.runtime.binding.views import ANY_GPU, HOST, Place, View
+from ortkit.runtime.cuda import driver
+
+if TYPE_CHECKING:
+    from ortkit.runtime.binding.ordering import Order
 
 
 class Given(NamedTuple):
@@ -23,13 +28,17 @@ class Given(NamedTuple):
     view: View
 
     @classmethod
-    def at(cls, port: Port, tensor: Any) -> Given:
+    def at(cls, engine: Engine, port: Port, tensor: Any) -> Given:
         kind: type = type(tensor)
         adapter = adapter_for(kind)
         if adapter is None:
             raise port.error(f"a NumPy, PyTorch, CuPy, JAX or DLPack tensor or an OrtValue, {port}", kind.__name__)
         try:
-            view = adapter.view(tensor)
+            view = adapter.view_for(tensor, engine.stream)
+            if view.place == ANY_GPU:
+                view = view._replace(place=engine.place if engine.gpu else Place("cuda"))
+            if port.role == "input" and not engine.reaches(view.place) and memory.is_known(view.place):
+                memory.at(view.place)  # from which it will be copied, if its driver works
         except Exception as error:
             raise _unreadable(port, tensor, error) from error
         port.check(view)
@@ -37,32 +46,47 @@ class Given(NamedTuple):
             raise port.error(str(port), "a tensor with no memory")
         return cls(tensor, adapter, view)
 
-    def locator(self, for_writing: bool = False) -> Locator | None:
-        return self.adapter.locator(self.tensor, for_writing)
+    def locator(self, engine: Engine, for_writing: bool = False) -> Locator | None:
+        """Returns a locator that also tells pinned memory from plain, as a call orders them differently."""
+        locate = self.adapter.locator(self.tensor, for_writing)
+        if not (locate and engine.gpu and self.view.place == HOST):
+            return locate
+        was_pinned = self.is_pinned(engine)
+
+        def locate_on_host(other: Any) -> int:
+            address = locate(other)
+            return address if driver.is_pinned(address) == was_pinned else 0
+
+        return locate_on_host
+
+    def is_pinned(self, engine: Engine) -> bool:
+        """Whether it is in host memory that a GPU's queued work may read or write."""
+        if self.view.place != HOST:
+            return False
+        return driver.is_pinned(self.view.address) if engine.gpu else self.adapter.is_pinned(self.tensor)
 
 
-def readable(engine: Engine, port: Port, given: Given) -> View:
-    """The tensor's own view if the engine can read that, and else a copy's."""
+def readable(order: Order, port: Port, given: Given) -> View:
+    """Returns the tensor's own view if the engine can read that, and else a copy's."""
     tensor, adapter, view = given
     if view.value is None and memory.native_type(view.element) is None:
         raise port.error(f"ONNX Runtime 1.20 or later, to bind {view.element.name}", onnxruntime.__version__)
-    if engine.reaches(view.place) and not view.flaw:
+    if order.engine.reaches(view.place) and not view.flaw:
         return view
     try:
         if not memory.is_known(view.place):
             return adapter.downloaded(tensor)
-        memory.wait(view.place)
         if view.flaw:
             view = adapter.packed(tensor)
-            memory.wait(view.place)
-        return view if engine.reaches(view.place) else memory.duplicate(view, HOST)
+            order.follow(adapter, view)
+        return view if order.engine.reaches(view.place) else memory.duplicate(view, HOST)
     except Exception as error:
         raise _unreadable(port, tensor, error) from error
 
 
 def writable(engine: Engine, port: Port, tensor: Any) -> Given:
-    """An output buffer. A copy would be of no use here, so every flaw is an error."""
-    given = Given.at(port, tensor)
+    """Returns an output buffer. A copy would be of no use here, so every flaw is an error."""
+    given = Given.at(engine, port, tensor)
     view = given.view
     if not engine.reaches(view.place):
         places = " or ".join(map(str, dict.fromkeys([engine.place, HOST])))
@@ -83,8 +107,8 @@ class Destination(NamedTuple):
     like: Any = None
 
     @classmethod
-    def of(cls, inputs: Mapping[str, Given]) -> Destination:
-        for tensor, adapter, view in inputs.values():
+    def of(cls, inputs: Iterable[Given]) -> Destination:
+        for tensor, adapter, view in inputs:
             return cls(adapter, view.place, tensor)
         return cls()
 
@@ -94,9 +118,9 @@ class Destination(NamedTuple):
     def nearest(self, engine: Engine) -> Place:
         return self.place if engine.reaches(self.place) else HOST
 
-    def result(self, view: View) -> Any:
-        adapter = self.adapter if self.adapter.holds(view.element, self.like) else ORTVALUE
-        return adapter.wrap(memory.moved(view, self.place) if memory.is_known(self.place) else view, self.like)
+    def holder(self, element: Element) -> Adapter:
+        """Returns the library that results of this type come in."""
+        return self.adapter if self.adapter.holds(element, self.like) else ORTVALUE
 
 
 def _unreadable(port: Port, tensor: Any, error: Exception) -> Exception:

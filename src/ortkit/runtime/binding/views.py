@@ -25,6 +25,8 @@ class Place(NamedTuple):
 
 HOST = Place("cpu")
 WEBGPU = Place("webgpu")
+ANY_GPU = Place("cuda", -1)
+"""The place of an empty tensor that does not tell its GPU."""
 
 
 class View(NamedTuple):

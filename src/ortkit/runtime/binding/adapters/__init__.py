@@ -15,7 +15,8 @@ from ortkit.runtime.binding.adapters.torch import TorchAdapter
 
 NUMPY = NumPyAdapter()
 ORTVALUE = OrtValueAdapter()
-_ADAPTERS = (NUMPY, ORTVALUE, TorchAdapter(), CuPyAdapter(), JaxAdapter(), RawAdapter(), DLPackAdapter())
+WITH_STREAMS = (TorchAdapter(), CuPyAdapter())
+_ADAPTERS = (NUMPY, ORTVALUE, *WITH_STREAMS, JaxAdapter(), RawAdapter(), DLPackAdapter())
 
 
 @functools.lru_cache(maxsize=64)

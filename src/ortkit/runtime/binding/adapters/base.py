@@ -5,11 +5,12 @@ from __future__ import annotations
 import abc
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortkit.errors import OrtkitError
 from ortkit.runtime.binding.elements import Element
-from ortkit.runtime.binding.views import View
+from ortkit.runtime.binding.views import Shape, View
+from ortkit.runtime.cuda.streams import ComputeStream
 
 Locator = Callable[[Any], int]
 """Gives the address of a tensor that is in all else like a known one, and 0 for any other object."""
@@ -20,13 +21,32 @@ Probe = tuple[Callable[[Any], object], object]
 NOT_CONTIGUOUS = "not contiguous"
 
 
+class Stream(NamedTuple):
+    """A CUDA stream of the caller's."""
+
+    handle: int
+    owner: object = None
+    """Keeps the stream from being destroyed."""
+
+
 class Adapter(abc.ABC):
+    copies_results = False
+    """Whether `wrap` reads device memory at once, in no order with the session's stream."""
+
     @abc.abstractmethod
     def handles(self, kind: type) -> bool: ...
 
     @abc.abstractmethod
     def view(self, tensor: Any) -> View:
         """The tensor as it is. Nothing is copied."""
+
+    def view_for(self, tensor: Any, stream: ComputeStream | None) -> View:
+        """Returns the view, and tells the library which stream will use the tensor if it can be told."""
+        return self.view(tensor)
+
+    def is_pinned(self, tensor: Any) -> bool:
+        """Whether the library says that this host tensor is in pinned memory."""
+        return False
 
     def packed(self, tensor: Any) -> View:
         """A copy of a tensor whose view has a flaw."""
@@ -57,6 +77,22 @@ class Adapter(abc.ABC):
     def wrap(self, view: View, like: Any) -> Any:
         """A tensor on the device of `like`, for an element that the library holds. It shares the memory if it can."""
         raise OrtkitError(f"{type(like).__name__} can't hold {view}")
+
+
+class StreamAdapter(Adapter):
+    """A library that queues its work on a current CUDA stream, and reuses memory in that stream's order."""
+
+    @abc.abstractmethod
+    def is_in_use(self) -> bool:
+        """Whether the library may have queued work in this process."""
+
+    @abc.abstractmethod
+    def current_stream(self, number: int) -> Stream:
+        """Returns the calling thread's stream on that GPU."""
+
+    @abc.abstractmethod
+    def empty(self, shape: Shape, element: Element, like: Any) -> Any:
+        """Returns a tensor from the library's own pool, on the device of `like`."""
 
 
 def is_from(kind: type, module: str, name: str) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ortkit.runtime.binding import cuda, elements
-from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter, Locator, is_from
+from ortkit.runtime.binding import elements
+from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Locator, Stream, StreamAdapter, is_from
 from ortkit.runtime.binding.elements import Element
-from ortkit.runtime.binding.views import Place, View
+from ortkit.runtime.binding.views import Place, Shape, View
+from ortkit.runtime.cuda.driver import DEFAULT_STREAM
 
 
-class CuPyAdapter(Adapter):
+class CuPyAdapter(StreamAdapter):
     def handles(self, kind: type) -> bool:
         return is_from(kind, "cupy", "ndarray")
 
@@ -32,13 +33,23 @@ class CuPyAdapter(Adapter):
         return element.dtype is not None or element.name == like.dtype.name
 
     def wrap(self, view: View, like: Any) -> Any:
+        if not view.size:
+            return self.empty(view.shape, view.element, like)
         cupy = sys.modules["cupy"]
-        dtype = view.element.dtype or like.dtype
         with like.device:
-            if not view.size:
-                return cupy.empty(view.shape, dtype)
-            lent = cupy.cuda.UnownedMemory(view.address, view.size, cuda.Loan(view), view.place.number)
-            return cupy.ndarray(view.shape, dtype, cupy.cuda.MemoryPointer(lent, 0))
+            lent = cupy.cuda.UnownedMemory(view.address, view.size, view.owner, view.place.number)
+            return cupy.ndarray(view.shape, view.element.dtype or like.dtype, cupy.cuda.MemoryPointer(lent, 0))
+
+    def empty(self, shape: Shape, element: Element, like: Any) -> Any:
+        with like.device:
+            return sys.modules["cupy"].empty(shape, element.dtype or like.dtype)
+
+    def is_in_use(self) -> bool:
+        return hasattr(sys.modules.get("cupy"), "ndarray")
+
+    def current_stream(self, number: int) -> Stream:
+        stream = sys.modules["cupy"].cuda.get_current_stream(number)
+        return Stream(stream.ptr, stream) if stream.ptr else Stream(DEFAULT_STREAM)
 
 
 def _layout(array: Any) -> tuple[Any, ...]:

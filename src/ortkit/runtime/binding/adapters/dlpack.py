@@ -11,8 +11,10 @@ from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter
 from ortkit.runtime.binding.adapters.numpy import NumPyAdapter
 from ortkit.runtime.binding.elements import Element
 from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.cuda.streams import ComputeStream
 
-_HOST_DEVICES = (1, 3, 11)  # plain, pinned by CUDA, pinned by ROCm
+_PINNED_BY_CUDA = 3
+_HOST_DEVICES = (1, _PINNED_BY_CUDA, 11)  # the last is pinned by ROCm
 _CUDA_DEVICES = (2, 13)  # plain, managed
 _READ_ONLY, _IS_A_COPY = 0x1, 0x2
 
@@ -56,6 +58,14 @@ class DLPackAdapter(Adapter):
     def view(self, tensor: Any) -> View:
         return _read(tensor)[0]
 
+    def view_for(self, tensor: Any, stream: ComputeStream | None) -> View:
+        if stream and _place(*tensor.__dlpack_device__()) == Place("cuda", stream.gpu.number):
+            return _read(tensor, stream=stream.handle)[0]
+        return self.view(tensor)
+
+    def is_pinned(self, tensor: Any) -> bool:
+        return hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] == _PINNED_BY_CUDA
+
     def packed(self, tensor: Any) -> View:
         view, strides = _read(tensor)
         if view.place != HOST:
@@ -71,12 +81,12 @@ class DLPackAdapter(Adapter):
         return like.__array_namespace__().from_dlpack(memory.moved(view, HOST).carried())
 
 
-def _read(tensor: Any) -> tuple[View, Shape | None]:
+def _read(tensor: Any, **options: int) -> tuple[View, Shape | None]:
     """The view, and the strides in bytes. The capsule stays unconsumed, so its end releases the tensor."""
     try:
-        capsule = tensor.__dlpack__(max_version=(1, 1))
+        capsule = tensor.__dlpack__(max_version=(1, 1), **options)
     except TypeError:
-        capsule = tensor.__dlpack__()
+        capsule = tensor.__dlpack__(**options)
     if _capsule_name(capsule) == b"dltensor_versioned":
         versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
         if versioned.major != 1:
@@ -91,14 +101,14 @@ def _read(tensor: Any) -> tuple[View, Shape | None]:
     address = header.data + header.byte_offset
     flaw = "misaligned" if address % width else None if _is_contiguous(shape, strides, width) else NOT_CONTIGUOUS
     is_writable = not flags & (_READ_ONLY | _IS_A_COPY)
-    return View(address, shape, element, _place(header), (tensor, capsule), None, flaw, is_writable), strides
+    place = _place(header.device_type, header.device_id)
+    return View(address, shape, element, place, (tensor, capsule), None, flaw, is_writable), strides
 
 
-def _place(header: _Tensor) -> Place:
-    if header.device_type in _HOST_DEVICES:
+def _place(device_type: int, number: int) -> Place:
+    if device_type in _HOST_DEVICES:
         return HOST
-    kind = "cuda" if header.device_type in _CUDA_DEVICES else f"DLPack's device type {header.device_type}"
-    return Place(kind, header.device_id)
+    return Place("cuda" if device_type in _CUDA_DEVICES else f"DLPack's device type {int(device_type)}", number)
 
 
 def _is_contiguous(shape: Shape, strides: Shape | None, step: int) -> bool:

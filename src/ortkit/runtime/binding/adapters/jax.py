@@ -18,6 +18,8 @@ _NUMPY, _DLPACK = NumPyAdapter(), DLPackAdapter()
 
 
 class JaxAdapter(Adapter):
+    copies_results = True
+
     def handles(self, kind: type) -> bool:
         return is_from(kind, "jax", "Array") or kind.__module__.startswith("jaxlib.")
 
@@ -49,5 +51,5 @@ class JaxAdapter(Adapter):
         if view.place == HOST or not view.size or view.element.bits < 8:
             return jax.device_put(_NUMPY.wrap(memory.moved(view, HOST)), device)
         with jax.default_device(device):
-            loan = cuda.Loan(view)  # JAX does not hold it, so the copy must be complete before it ends
-            return jax.numpy.array(loan, copy=True).view(view.element.name).block_until_ready()
+            export = cuda.CudaArrayExport(view)  # JAX does not hold it, so the copy must be complete before it ends
+            return jax.numpy.array(export, copy=True).view(view.element.name).block_until_ready()

@@ -30,7 +30,7 @@ class NumPyAdapter(Adapter):
     def view(self, tensor: Any) -> View:
         array = numpy.asarray(tensor)
         element = elements.of_dtype(array.dtype)
-        address = _pointer_at(id(array) + _DATA_OFFSET).value
+        address = address_of(array)
         is_writable = array.flags.num & _WRITEABLE != 0 and isinstance(tensor, numpy.ndarray)
         return View(address, array.shape, element, HOST, array, None, _flaw(array, element), is_writable)
 
@@ -71,6 +71,10 @@ class NumPyAdapter(Adapter):
         if element.bits < 8:
             array = _unpack(array, element.bits)[: math.prod(view.shape)].reshape(view.shape)
         return array if element.dtype is not None else array.view(getattr(sys.modules["ml_dtypes"], element.name))
+
+
+def address_of(array: Any) -> int:
+    return _pointer_at(id(array) + _DATA_OFFSET).value
 
 
 def _flaw(array: Any, element: Element) -> str | None:

@@ -70,7 +70,6 @@ def _free_under_lock(tensor: Any, place: Place) -> None:
 def _place(tensor: Any) -> Place:
     kind = tensor.device_name()
     if kind == "cuda":
-        number = cuda.device_holding(tensor.data_ptr())
-        return WEBGPU if number is None and not memory.KNOWS_WEBGPU else Place(kind, number or 0)
+        return cuda.place_of_value(tensor._get_c_value())
     session = getattr(tensor, "_session", None)
     return Place(kind, session.webgpu_context_id() if session and kind == "webgpu" else 0)

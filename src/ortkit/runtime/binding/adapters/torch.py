@@ -8,14 +8,15 @@ from typing import Any
 
 from ortkit.errors import OrtkitError
 from ortkit.runtime.binding import cuda, elements
-from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter, Locator, Probe, is_from
+from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Locator, Probe, Stream, StreamAdapter, is_from
 from ortkit.runtime.binding.elements import Element
-from ortkit.runtime.binding.views import HOST, Place, View
+from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.cuda.driver import DEFAULT_STREAM
 
 _read_layout = operator.attrgetter("shape", "dtype")
 
 
-class TorchAdapter(Adapter):
+class TorchAdapter(StreamAdapter):
     def handles(self, kind: type) -> bool:
         return is_from(kind, "torch", "Tensor")
 
@@ -25,7 +26,12 @@ class TorchAdapter(Adapter):
             raise OrtkitError(f"PyTorch does not define how {element.name} is stored")
         address = tensor.data_ptr()
         flaw = _flaw(tensor, address)
+        if (tensor.is_cpu or tensor.is_cuda) and _lacks_memory(tensor, flaw != NOT_CONTIGUOUS):
+            address = 0
         return View(address, tuple(tensor.shape), element, _place(tensor), tensor, None, flaw, not tensor.requires_grad)
+
+    def is_pinned(self, tensor: Any) -> bool:
+        return self.is_in_use() and bool(tensor.is_pinned())
 
     def packed(self, tensor: Any) -> View:
         return self.view(tensor.detach().clone(memory_format=sys.modules["torch"].contiguous_format))
@@ -35,15 +41,21 @@ class TorchAdapter(Adapter):
 
     def locator(self, tensor: Any, for_writing: bool) -> Locator:
         kind, shape, dtype, device = type(tensor), tensor.shape, tensor.dtype, tensor.device
-        on_host, address = tensor.is_cpu, tensor.data_ptr()
+        on_host, address, width = tensor.is_cpu, tensor.data_ptr(), tensor.element_size()
+        size = tensor.numel() * width
+        torch_cuda, was_pinned = sys.modules["torch"].cuda, on_host and self.is_pinned(tensor)
 
         def locate(other: Any) -> int:
             if not (type(other) is kind and other.dtype is dtype and other.shape == shape and other.is_contiguous()):
                 return 0
             found: int = other.data_ptr()
-            if other is not tensor or found != address:
-                return 0 if other.is_neg() or not (other.is_cpu if on_host else other.device == device) else found
-            return 0 if for_writing and other.requires_grad else found
+            if other is tensor and found == address:
+                return 0 if for_writing and other.requires_grad else found
+            if other.is_neg() or not (other.is_cpu if on_host else other.device == device):
+                return 0
+            if on_host and torch_cuda._initialized and other.is_pinned() != was_pinned:
+                return 0
+            return found if other.storage_offset() * width + size <= other.untyped_storage().nbytes() else 0
 
         return locate
 
@@ -51,9 +63,11 @@ class TorchAdapter(Adapter):
         return [(read, tensor) for read in (_read_layout, type(tensor).is_contiguous, type(tensor).data_ptr)]
 
     def as_array(self, tensor: Any) -> Any:
+        if not tensor.is_cpu or self.is_pinned(tensor):
+            return None
         try:
-            return tensor.numpy()
-        except (TypeError, RuntimeError):  # it is on a device, requires grad, or is of a type that NumPy lacks
+            return None if _lacks_memory(tensor, tensor.is_contiguous()) else tensor.numpy()
+        except (TypeError, RuntimeError):  # it is sparse, requires grad, or is of a type that NumPy lacks
             return None
 
     def from_array(self, array: Any) -> Any:
@@ -64,14 +78,25 @@ class TorchAdapter(Adapter):
         return element.bits >= 8 and hasattr(sys.modules["torch"], element.name)
 
     def wrap(self, view: View, like: Any) -> Any:
+        if not view.size:
+            return self.empty(view.shape, view.element, like)
         torch = sys.modules["torch"]
         dtype = getattr(torch, view.element.name)
-        if not view.size:
-            return torch.empty(view.shape, dtype=dtype, device=like.device)
         bits = view._replace(element=elements.named(f"int{view.element.bits}"))  # every release can import these
         if view.place == HOST:
             return torch.from_numpy(bits.carried()).view(dtype).to(like.device)
-        return torch.as_tensor(cuda.Loan(bits), device=like.device).view(dtype)
+        return torch.as_tensor(cuda.CudaArrayExport(bits), device=like.device).view(dtype)
+
+    def empty(self, shape: Shape, element: Element, like: Any) -> Any:
+        torch = sys.modules["torch"]
+        return torch.empty(shape, dtype=getattr(torch, element.name), device=like.device)
+
+    def is_in_use(self) -> bool:
+        return getattr(sys.modules.get("torch.cuda"), "_initialized", False) and not sys.modules["torch"].version.hip
+
+    def current_stream(self, number: int) -> Stream:
+        """Asks as Triton does: `current_stream` builds an object, which takes as long as a kernel's launch."""
+        return Stream(sys.modules["torch"]._C._cuda_getCurrentRawStream(number) or DEFAULT_STREAM)
 
 
 def _place(tensor: Any) -> Place:
@@ -79,6 +104,15 @@ def _place(tensor: Any) -> Place:
         return HOST
     is_rocm = tensor.is_cuda and sys.modules["torch"].version.hip
     return Place("rocm" if is_rocm else tensor.device.type, tensor.device.index or 0)
+
+
+def _lacks_memory(tensor: Any, is_contiguous: bool) -> bool:
+    """Whether the storage ends before the tensor does, as after `untyped_storage().resize_(0)`."""
+    length = tensor.numel()
+    if length and not is_contiguous:
+        length = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    end = (tensor.storage_offset() + length) * tensor.element_size()
+    return bool(length and end > tensor.untyped_storage().nbytes())
 
 
 def _flaw(tensor: Any, address: int) -> str | None:

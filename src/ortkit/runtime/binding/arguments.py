@@ -1,0 +1,77 @@
+"""`Arguments`: the inputs and outputs of a native run.
+
+A run takes them as vectors, and not as an `IOBinding`. That way its errors keep their classes, and a tensor that must
+change devices is copied on the session's stream, during the run. An `IOBinding` serves only as a vector whose items
+can be replaced, and to make an `OrtValue` from an address, for both of which Python has nothing else.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from onnxruntime.capi import _pybind_state as native
+
+from ortkit.runtime.binding import memory
+from ortkit.runtime.binding.views import HOST, Place, View
+
+Pointer = tuple[Any, Any, Any, int]
+"""A tensor as ONNX Runtime takes it: the device, the type, the shape and the address."""
+
+_NEVER_READ = 64  # an empty tensor's address, which must not be null
+
+
+class Arguments:
+    """The names are fixed. It keeps alive only tensors that are `OrtValue`s."""
+
+    def __init__(
+        self, session: Any, inputs: Mapping[str, View], places: Mapping[str, Place], buffers: Mapping[str, View]
+    ) -> None:
+        """The outputs in `places` are computed: into `buffers` where one is given, and else into new memory."""
+        self._session = session  # its pool must outlive the values
+        self._feeds, self._fetches = native.SessionIOBinding(session), native.SessionIOBinding(session)
+        self._scratch, self._any_output = native.SessionIOBinding(session), next(iter(places))
+        self.set_input: Callable[[str, Any], None] = self._feeds.bind_ortvalue_output
+        """Takes a name and an `OrtValue`."""
+        self.set_output: Callable[..., None] = self._fetches.bind_output
+        """Takes a name, and then a `Pointer`'s parts, or only the device on which to allocate."""
+        self.outputs = self._fetches.get_outputs()
+        """In the order of `places`. Read it by index: iterating ends in a C++ exception, which is slow."""
+        self.output_names = list(places)
+        self._made = self._scratch.get_outputs()
+        for name, view in inputs.items():
+            self.set_input(name, self.value_of(view))
+        devices = [memory.native_device(place) for place in places.values()]
+        for name, device in zip(places, devices):
+            if name not in buffers:
+                self.set_output(name, device)
+            elif buffers[name].value is None:
+                self.set_output(name, *pointer_to(buffers[name]))
+            else:
+                self._fetches.bind_ortvalue_output(name, buffers[name].value)
+        self._vectors = list(inputs), self._feeds.get_outputs(), self.output_names, self.outputs, devices
+
+    def __del__(self) -> None:
+        """An output's value may hold its vector, and must not hold every other tensor through that."""
+        self._feeds.clear_binding_outputs()
+        self._fetches.clear_binding_outputs()
+
+    def runner(self, options: Any) -> Callable[[], None]:
+        return functools.partial(self._session.run_with_ortvaluevector, options, *self._vectors)
+
+    def run(self, options: Any) -> None:
+        self._session.run_with_ortvaluevector(options, *self._vectors)
+
+    def value_of(self, view: View) -> Any:
+        return self.value_at(*pointer_to(view)) if view.value is None else view.value
+
+    def value_at(self, device: Any, type: Any, shape: Any, address: int) -> Any:
+        """Returns an `OrtValue` that does not own its memory."""
+        self._scratch.bind_output(self._any_output, device, type, shape, address)
+        return self._made[0]
+
+
+def pointer_to(view: View) -> Pointer:
+    place, address = (HOST, _NEVER_READ) if 0 in view.shape else (view.place, view.address)
+    return memory.native_device(place), memory.native_type(view.element), view.shape, address

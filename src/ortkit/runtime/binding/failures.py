@@ -1,0 +1,47 @@
+"""Tells a wrong guess of an output's shape from a failure of the model."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import onnxruntime
+
+from ortkit.target.providers import release_of
+
+_KNOWN_WORDS = (
+    r"OrtValue shape verification failed|pre-allocated output|Tensor size mismatch"
+    r"|(Invalid rank|invalid dimensions) for output"
+)
+# A later release may have other words, and a needless second run is better than a false error.
+_WRONG_GUESS = re.compile(_KNOWN_WORDS if release_of(onnxruntime) <= (1, 32) else "(?i)shape|size|rank|dimension")
+
+
+def is_wrong_guess(error: Exception) -> bool:
+    return is_from_onnxruntime(error) and _WRONG_GUESS.search(str(error)) is not None
+
+
+def is_from_onnxruntime(error: Exception) -> bool:
+    return type(error).__module__.startswith("onnxruntime")
+
+
+def as_runtime_error(error: Exception) -> Exception:
+    """Returns ONNX Runtime's error as one that is also a `RuntimeError`, which is what `IOBinding`'s users catch."""
+    if isinstance(error, RuntimeError) or not is_from_onnxruntime(error):
+        return error
+    return _rebuilt(type(error), error.args)
+
+
+def _rebuilt(kind: type, arguments: tuple[Any, ...]) -> Exception:
+    error = _with_runtime_error(kind)(*arguments)
+    error.__suppress_context__ = True  # which is the same error, of its narrower class
+    return error
+
+
+@functools.cache
+def _with_runtime_error(kind: type) -> type[Exception]:
+    def reduce(error: Exception) -> tuple[Any, ...]:
+        return _rebuilt, (kind, error.args), vars(error)
+
+    return type(kind.__name__, (kind, RuntimeError), {"__module__": kind.__module__, "__reduce__": reduce})
