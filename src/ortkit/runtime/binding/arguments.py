@@ -19,6 +19,7 @@ from ortkit.runtime.binding.views import HOST, Place, View
 Pointer = tuple[Any, Any, Any, int]
 """A tensor as ONNX Runtime takes it: the device, the type, the shape and the address."""
 
+_MOST_VALUES = 64
 _NEVER_READ = 64  # an empty tensor's address, which must not be null
 
 
@@ -36,6 +37,7 @@ class Arguments:
         """Takes a name and an `OrtValue`."""
         self.set_output: Callable[..., None] = self._fetches.bind_output
         """Takes a name, and then a `Pointer`'s parts, or only the device on which to allocate."""
+        self.set_output_value: Callable[[str, Any], None] = self._fetches.bind_ortvalue_output
         self.outputs = self._fetches.get_outputs()
         """In the order of `places`. Read it by index: iterating ends in a C++ exception, which is slow."""
         self.output_names = list(places)
@@ -49,7 +51,7 @@ class Arguments:
             elif buffers[name].value is None:
                 self.set_output(name, *pointer_to(buffers[name]))
             else:
-                self._fetches.bind_ortvalue_output(name, buffers[name].value)
+                self.set_output_value(name, buffers[name].value)
         self._vectors = list(inputs), self._feeds.get_outputs(), self.output_names, self.outputs, devices
 
     def __del__(self) -> None:
@@ -70,6 +72,19 @@ class Arguments:
         """Returns an `OrtValue` that does not own its memory."""
         self._scratch.bind_output(self._any_output, device, type, shape, address)
         return self._made[0]
+
+
+class Values(dict[int, Any]):
+    """`OrtValue`s like one tensor, by address. They are kept, since allocators hand out the same few addresses."""
+
+    def __init__(self, arguments: Arguments, like: View) -> None:
+        self._arguments, self._layout = arguments, pointer_to(like)[:3]
+
+    def __missing__(self, address: int) -> Any:
+        if len(self) == _MOST_VALUES:
+            self.clear()
+        value = self[address] = self._arguments.value_at(*self._layout, address)
+        return value
 
 
 def pointer_to(view: View) -> Pointer:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import sys
 import threading
 from collections.abc import Mapping
@@ -14,8 +13,6 @@ from ortkit.runtime.binding.checked import CheckedCalls
 from ortkit.runtime.binding.fresh import FreshCall
 from ortkit.runtime.binding.routine import WrongGuess
 from ortkit.runtime.locks import NO_LOCK, Nested
-
-logger = logging.getLogger(__name__)
 
 
 class Binding:
@@ -43,13 +40,11 @@ class Binding:
                 raise BindingError("binding", "an open one", "one that is closed")
             try:
                 results = calls.routine.repeat(feed) if calls.routine else None
-            except WrongGuess as guess:
-                logger.debug("running again, as an output does not fit the buffer that was meant for it: %s", guess)
-            else:
-                if results is None and self._fresh and self._shapes_keep_changing(feed):
-                    results = self._fresh.through_run(feed)
-                return calls.call(feed) if results is None else results
-            return calls.call(feed, after_wrong_guess=True)
+            except WrongGuess:
+                return calls.call(feed, after_wrong_guess=True)
+            if results is None and self._fresh and self._shapes_keep_changing(feed):
+                results = self._fresh.through_run(feed)
+            return calls.call(feed) if results is None else results
 
     @property
     def graphs(self) -> int:

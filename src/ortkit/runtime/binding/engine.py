@@ -8,7 +8,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import logging
 import re
 import weakref
 from collections.abc import Mapping
@@ -34,8 +33,6 @@ if TYPE_CHECKING:
     from ortkit.runtime.binding.ordering import Order
 
 Views = Mapping[str, View]
-
-logger = logging.getLogger(__name__)
 
 # When it copies an output to a buffer on another device, a release compares the shapes, the sizes, or nothing at all.
 _COPY_CHECKS_SHAPE = release_of(onnxruntime) >= (1, 32)
@@ -106,14 +103,15 @@ class Engine:
         self, order: Order, inputs: Views, places: Mapping[str, Place], buffers: Views, options: Options | None = None
     ) -> dict[str, View]:
         """Computes the outputs named in `places`: into `buffers` if those all fit, and else into new memory."""
+        chosen = options or (self.tentative_options if buffers else self.options)
         try:
-            return self._run(
-                order, inputs, places, buffers, options or (self.tentative_options if buffers else self.options)
-            )
+            return self._run(order, inputs, places, buffers, chosen)
         except Exception as error:
+            if not failures.is_from_onnxruntime(error):
+                raise
             if not (buffers and failures.is_wrong_guess(error)):
                 self.fail(failures.as_runtime_error(error), inputs)
-            logger.debug("running again, as an output does not fit the buffer that was meant for it: %s", error)
+            failures.log_retry(error)
         return self.run(order, inputs, places, {}, options)
 
     def fail(self, error: Exception, inputs: Views) -> NoReturn:

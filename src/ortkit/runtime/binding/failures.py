@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import logging
 import re
 from typing import Any
 
 import onnxruntime
 
 from ortkit.target.providers import release_of
+
+logger = logging.getLogger(__name__)
 
 _KNOWN_WORDS = (
     r"OrtValue shape verification failed|pre-allocated output|Tensor size mismatch"
@@ -19,7 +22,11 @@ _WRONG_GUESS = re.compile(_KNOWN_WORDS if release_of(onnxruntime) <= (1, 32) els
 
 
 def is_wrong_guess(error: Exception) -> bool:
-    return is_from_onnxruntime(error) and _WRONG_GUESS.search(str(error)) is not None
+    return _WRONG_GUESS.search(str(error)) is not None
+
+
+def log_retry(error: Exception) -> None:
+    logger.debug("running the model again, as an output does not fit the buffer that was meant for it: %s", error)
 
 
 def is_from_onnxruntime(error: Exception) -> bool:

@@ -16,12 +16,11 @@ from ortkit.errors import BindingError
 from ortkit.runtime.binding import cuda, memory
 from ortkit.runtime.binding.adapters import ORTVALUE, WITH_STREAMS
 from ortkit.runtime.binding.adapters.base import Adapter, Stream, StreamAdapter
-from ortkit.runtime.binding.elements import Element
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.memory import Copy
 from ortkit.runtime.binding.run_options import Options
 from ortkit.runtime.binding.tensors import Destination, Given
-from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.binding.views import HOST, Place, View
 from ortkit.runtime.cuda import driver, gpus
 from ortkit.runtime.cuda.driver import DEFAULT_STREAM, PER_THREAD_STREAM
 from ortkit.runtime.cuda.streams import ComputeStream
@@ -113,10 +112,6 @@ class Order:
         target = self.engine.memory(place).allocate(source.shape, source.element)
         self.copy([(source, target)])
         return target
-
-    def new_result(self, shape: Shape, element: Element, destination: Destination) -> Given | None:
-        """Returns an empty result, if that must be allocated by its library."""
-        return None
 
     def result(self, view: View, destination: Destination) -> Given:
         """Returns an output as a tensor of the caller's, which shares its memory if it can."""
@@ -294,20 +289,14 @@ class StreamOrder(BlockingStreamOrder):
                 driver.wait_for_stream(self._stream.handle)
         memory.copy(pair for pair in copies if self.engine.place not in (pair[0].place, pair[1].place))
 
-    def new_result(self, shape: Shape, element: Element, destination: Destination) -> Given | None:
-        """The library's own pool knows which of its streams still use a result that is dropped."""
-        adapter = destination.holder(element)
+    def result(self, view: View, destination: Destination) -> Given:
+        """Copies an output into its library's own pool, which knows when a dropped result can be used again."""
+        adapter = destination.holder(view.element)
         if destination.place != self.engine.place or not isinstance(adapter, StreamAdapter):
-            return None
-        tensor = adapter.empty(shape, element, destination.like)
+            return super().result(view, destination)
+        tensor = adapter.empty(view.shape, view.element, destination.like)
         result = Given(tensor, adapter, adapter.view(tensor))
         self.follow(adapter, result.view)  # its memory may have had another use until now
-        return result
-
-    def result(self, view: View, destination: Destination) -> Given:
-        result = self.new_result(view.shape, view.element, destination)
-        if result is None:
-            return super().result(view, destination)
         self.copy([(view, result.view)])
         return result
 

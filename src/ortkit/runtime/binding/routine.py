@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import operator
 from bisect import bisect_right
@@ -10,7 +11,7 @@ from typing import Any
 
 from ortkit.runtime.binding import failures, memory
 from ortkit.runtime.binding.adapters.base import Locator, Probe
-from ortkit.runtime.binding.arguments import Arguments, pointer_to
+from ortkit.runtime.binding.arguments import Arguments, Values
 from ortkit.runtime.binding.delivery import Delivery
 from ortkit.runtime.binding.engine import Views
 from ortkit.runtime.binding.feedback import Feedback
@@ -24,7 +25,6 @@ logger = logging.getLogger(__name__)
 
 _NEVER = -1
 _MANY = 6
-_MOST_VALUES = 64
 
 
 class WrongGuess(Exception):
@@ -38,21 +38,16 @@ class _Input:
         view = given.view
         self.name, self.tensor, self.locate = name, given.tensor, locate
         self.bound_address = _NEVER if view.overlaps(buffers) else view.address
-        self.values: dict[int, Any] = {}
-        """An `OrtValue` for each address that was seen and found sound. Allocators hand out the same few again."""
-        self._arguments, self._layout, self._is_value = arguments, pointer_to(view)[:3], view.value is not None
+        self.values = Values(arguments, view)
+        """It has only addresses that were found sound."""
+        self._is_value = view.value is not None
         self._width, self._forbidden = max(view.element.bits // 8, 1), _addresses_that_overlap(view, buffers)
 
     def new_value(self, address: int) -> Any:
         """Returns the value to bind for the tensor, or None if that is not like the known one."""
         if not address or address % self._width or bisect_right(self._forbidden, address) % 2:
             return None
-        if self._is_value:
-            return self.tensor._get_c_value()
-        if len(self.values) == _MOST_VALUES:
-            self.values.clear()
-        value = self.values[address] = self._arguments.value_at(*self._layout, address)
-        return value
+        return self.tensor._get_c_value() if self._is_value else self.values[address]
 
 
 class _Watch:
@@ -110,6 +105,7 @@ class Routine:
         self._other_inputs: list[tuple[Port, Given, bool]] = []
         """Those that need a new view, or a copy, on each call."""
         self._examined: list[tuple[Port, Given]] = []
+        self._views_read: list[View] = []
         for name, given in fed.items():
             view, may_resize = given.view, name in resized
             is_direct = view.size and engine.reaches(view.place) and not (view.flaw or may_resize)
@@ -119,9 +115,11 @@ class Routine:
                 self._other_inputs.append((engine.signature.inputs[name], given, may_resize))
         are_bound = all(slot.bound_address != _NEVER for slot in self._inputs)
         self._watch = _Watch.over({slot.name: fed[slot.name] for slot in self._inputs}) if are_bound else None
-        is_bare = type(order) is Order and not (feedback.places or allocated or self._other_inputs)
-        self._bare_run = arguments.runner(self._options.waited) if is_bare else None
-        """The whole of a repeat that needs no order, no copy and no allocation."""
+        self._is_ordered = type(order) is not Order
+        self._run = arguments.runner(self._options.waited)
+        if self._is_ordered:
+            self._run = functools.partial(order.run, arguments.run, self._options)
+        self._only_runs = not (self._is_ordered or feedback.places or allocated or self._other_inputs)
 
     def repeat(self, feed: Mapping[str, Any]) -> dict[str, Any] | None:
         """Returns None, with nothing run, if the call is no repeat. Raises `WrongGuess`, or the run's own error."""
@@ -133,15 +131,20 @@ class Routine:
             logger.debug("leaving the fast path: %s", obstacle)
             return None
         try:
-            if self._bare_run:
-                self._bare_run()
+            if self._only_runs:
+                self._run()
                 return self._results.copy()
-            return self._run_in_order(feed)
+            if not self._is_ordered:
+                return self._step()
+            with self._order as order:
+                order.keep((*feed.values(), self._views_read))
+                return self._step()
         except Exception as error:
             if not failures.is_from_onnxruntime(error):
                 raise
             if failures.is_wrong_guess(error):
-                raise WrongGuess(error) from None
+                failures.log_retry(error)
+                raise WrongGuess from None
             self._engine.fail(failures.as_runtime_error(error), self._views(feed))
 
     def _bind(self, feed: Mapping[str, Any]) -> str | None:
@@ -164,15 +167,18 @@ class Routine:
         for locate, tensor, address in self._outputs:
             if locate(tensor) != address:  # type: ignore[misc]
                 return "an output's tensor was changed"
-        if self._bare_run:
-            return None
-        self._examined.clear()
+        if self._is_ordered and not self._order.is_current():
+            return "the current stream is another"
+        return self._examine_others(feed) if self._other_inputs else None
+
+    def _examine_others(self, feed: Mapping[str, Any]) -> str | None:
+        self._examined, self._views_read = [], []
         for port, known, may_resize in self._other_inputs:
             given = Given.at(self._engine, port, feed[port.name])
             self._examined.append((port, given))
             if not self._is_like(given, known, may_resize):
                 return f"input {port.name!r} is of another kind, or overlaps an output"
-        return None if self._order.is_current() else "the current stream is another"
+        return None
 
     def _is_like(self, given: Given, known: Given, may_resize: bool) -> bool:
         view = given.view
@@ -182,22 +188,21 @@ class Routine:
             return False
         return (may_resize or view.shape == known.view.shape) and bool(view.flaw or not view.overlaps(self._buffers))
 
-    def _run_in_order(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        arguments, results = self._arguments, self._results.copy()
-        with self._order as order:
-            views = {port.name: readable(order, port, given) for port, given in self._examined}
-            order.keep((*feed.values(), views))
-            for name, view in views.items():
-                self._set_input(name, arguments.value_of(view))
-            if self._feedback.places:
-                self._feedback.bind(arguments)
-            for name, _, device in self._allocated:
-                arguments.set_output(name, device)
-            order.run(arguments.run, self._options)
+    def _step(self) -> dict[str, Any]:
+        arguments, order, results = self._arguments, self._order, self._results.copy()
+        for port, given in self._examined:
+            self._views_read.append(readable(order, port, given))
+            self._set_input(port.name, arguments.value_of(self._views_read[-1]))
+        if self._feedback.places:
+            self._feedback.bind(arguments)
+        for name, _, device in self._allocated:
+            arguments.set_output(name, device)
+        self._run()
+        if self._allocated:
             for index, (name, place, _) in enumerate(self._allocated):
                 made = self._engine.output(order, name, arguments.outputs[index], place)
                 results[name] = self._delivery.deliver(order, name, made).tensor
-            self._feedback.advance()
+        self._feedback.advance()
         return results
 
     def _views(self, feed: Mapping[str, Any]) -> Views:

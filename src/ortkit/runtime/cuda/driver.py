@@ -17,6 +17,7 @@ PER_THREAD_STREAM = 2
 _NOT_READY = 600
 _NON_BLOCKING, _WITHOUT_TIMING = 0x1, 0x2
 _MEMORY_TYPE, _DEVICE_ORDINAL = 2, 9
+_UNREAD = byref(c_void_p())
 
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuCtxGetCurrent": (c_void_p,),
@@ -77,7 +78,7 @@ def push_context(context: int) -> None:
 
 
 def pop_context() -> None:
-    _function("cuCtxPopCurrent_v2")(byref(c_void_p()))
+    _function("cuCtxPopCurrent_v2")(_UNREAD)
 
 
 def wait_for_device() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from ortkit.errors import OrtkitError
@@ -17,6 +17,9 @@ Locator = Callable[[Any], int]
 
 Probe = tuple[Callable[[Any], object], object]
 """A native function, and what to apply it to, that reads something of a tensor which can change in place."""
+
+Allocator = Callable[[], tuple[Any, int]]
+"""Gives a new tensor and its address."""
 
 NOT_CONTIGUOUS = "not contiguous"
 
@@ -91,8 +94,15 @@ class StreamAdapter(Adapter):
         """Returns the calling thread's stream on that GPU."""
 
     @abc.abstractmethod
+    def allocator(self, shape: Shape, element: Element, like: Any) -> Allocator:
+        """Returns a maker of tensors from the library's own pool, on the device of `like`, which it does not hold."""
+
+    @abc.abstractmethod
+    def describe(self, tensor: Any) -> tuple[Hashable, int] | None:
+        """Returns a CUDA tensor's layout and address, or None if it is elsewhere, is empty or has a flaw."""
+
     def empty(self, shape: Shape, element: Element, like: Any) -> Any:
-        """Returns a tensor from the library's own pool, on the device of `like`."""
+        return self.allocator(shape, element, like)()[0]
 
 
 def is_from(kind: type, module: str, name: str) -> bool:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 from ortkit.runtime.binding import elements
-from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Locator, Stream, StreamAdapter, is_from
+from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Allocator, Locator, Stream, StreamAdapter, is_from
 from ortkit.runtime.binding.elements import Element
 from ortkit.runtime.binding.views import Place, Shape, View
 from ortkit.runtime.cuda.driver import DEFAULT_STREAM
@@ -40,9 +41,19 @@ class CuPyAdapter(StreamAdapter):
             lent = cupy.cuda.UnownedMemory(view.address, view.size, view.owner, view.place.number)
             return cupy.ndarray(view.shape, view.element.dtype or like.dtype, cupy.cuda.MemoryPointer(lent, 0))
 
-    def empty(self, shape: Shape, element: Element, like: Any) -> Any:
-        with like.device:
-            return sys.modules["cupy"].empty(shape, element.dtype or like.dtype)
+    def allocator(self, shape: Shape, element: Element, like: Any) -> Allocator:
+        cupy = sys.modules["cupy"]
+        dtype, number = element.dtype or like.dtype, like.device.id
+
+        def new() -> tuple[Any, int]:
+            with cupy.cuda.Device(number):
+                array = cupy.empty(shape, dtype)
+            return array, array.data.ptr
+
+        return new
+
+    def describe(self, tensor: Any) -> tuple[Hashable, int] | None:
+        return (_layout(tensor), tensor.data.ptr) if tensor.size and tensor.flags.c_contiguous else None
 
     def is_in_use(self) -> bool:
         return hasattr(sys.modules.get("cupy"), "ndarray")

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import operator
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 from ortkit.errors import OrtkitError
 from ortkit.runtime.binding import cuda, elements
-from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Locator, Probe, Stream, StreamAdapter, is_from
+from ortkit.runtime.binding.adapters.base import (
+    NOT_CONTIGUOUS,
+    Allocator,
+    Locator,
+    Probe,
+    Stream,
+    StreamAdapter,
+    is_from,
+)
 from ortkit.runtime.binding.elements import Element
 from ortkit.runtime.binding.views import HOST, Place, Shape, View
 from ortkit.runtime.cuda.driver import DEFAULT_STREAM
@@ -87,9 +96,23 @@ class TorchAdapter(StreamAdapter):
             return torch.from_numpy(bits.carried()).view(dtype).to(like.device)
         return torch.as_tensor(cuda.CudaArrayExport(bits), device=like.device).view(dtype)
 
-    def empty(self, shape: Shape, element: Element, like: Any) -> Any:
+    def allocator(self, shape: Shape, element: Element, like: Any) -> Allocator:
         torch = sys.modules["torch"]
-        return torch.empty(shape, dtype=getattr(torch, element.name), device=like.device)
+        empty, dtype, device = torch.empty, getattr(torch, element.name), like.device
+
+        def new() -> tuple[Any, int]:
+            tensor = empty(shape, dtype=dtype, device=device)
+            return tensor, tensor.data_ptr()
+
+        return new
+
+    def describe(self, tensor: Any) -> tuple[Hashable, int] | None:
+        try:
+            address = tensor.data_ptr()
+            is_sound = tensor.is_cuda and address and not (_flaw(tensor, address) or _lacks_memory(tensor, True))
+            return ((tensor.dtype, tensor.shape, tensor.get_device()), address) if is_sound else None
+        except RuntimeError:  # it is sparse, nested or the like
+            return None
 
     def is_in_use(self) -> bool:
         return getattr(sys.modules.get("torch.cuda"), "_initialized", False) and not sys.modules["torch"].version.hip
