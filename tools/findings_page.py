@@ -12,10 +12,10 @@ _INTRODUCTION = """\
 
 `tools/findings_page.py` generates this page from the table that the code uses.
 
-To the doctor, an `error` is a fault of the environment, and makes the verdict `broken`. A driver or GPU that is missing,
-failing or occupied is the machine's fault: it is a `warning`, and makes the verdict `no-gpu`. Other warnings are for
-what works now but is fragile, or would fail only for a few operators. Consequences of a cause appear in its evidence,
-not as findings.
+To the doctor, an `error` is a fault of the environment, and makes the verdict `broken`. A driver or GPU that is
+missing, failing or occupied is the machine's fault: it is a `warning`, and makes the verdict `no-gpu`. Other warnings
+are for what works now but is fragile, or would fail only for a few operators. Consequences of a cause appear in its
+evidence, not as findings.
 
 The last column says whether [`ortkit explain`](explain.md) can find it in a log.
 """

@@ -116,6 +116,8 @@ def test_a_cudnn_for_another_cuda_is_blamed_only_if_the_gpu_is_not():
     assert outcome(edited(stopped(FULL_OR_NOT[-1]), copies=copies)) == ("broken", ["mixed-cuda-libs"])
     assert outcome(edited(stopped(BUSY), copies=copies)) == ("no-gpu", ["cuda-init-failed"])
     assert outcome(edited(stopped(NO_CODE, "run"), copies=copies)) == ("broken", ["gpu-arch-unsupported"])
+    no_such = stopped("Invalid device ID: 9, must be between 0 (inclusive) and 1 (exclusive).")
+    assert outcome(edited(no_such, copies=copies, device_id=9)) == ("no-gpu", ["no-device"])
 
 
 @pytest.mark.parametrize(

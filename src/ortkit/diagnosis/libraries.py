@@ -118,8 +118,10 @@ def _cudnn_for_another_cuda(survey: Survey) -> Iterator[Finding]:
 
 def _has_a_surer_cause(survey: Survey) -> bool:
     """Whether the probe can't get as far as trying a cuDNN for another CUDA, which loads and may well work."""
+    facts = survey.facts
     lacks_tensorrt = any(nvidia.product_of(soname) == "tensorrt" for soname in survey.absent)
-    return lacks_tensorrt or probe.stopped_by_the_gpu(survey.facts) is not None
+    is_beyond_the_last_gpu = not facts.assumes_hardware and 0 < len(situation.gpus(facts)) <= facts.device_id
+    return lacks_tensorrt or is_beyond_the_last_gpu or probe.stopped_by_the_gpu(facts) is not None
 
 
 def _zlibwapi(survey: Survey) -> Iterator[Finding]:
