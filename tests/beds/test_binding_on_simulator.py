@@ -18,7 +18,8 @@ def bed(tmp_path, release):
 
 @pytest.mark.parametrize("release", ["1.20.2", "1.29.0"])
 def test_the_cases_that_differ_by_release(bed):
-    assert passed_on(bed, "cuda", "-m", "by_release") > 0
+    for sync in "device", "stream":
+        assert passed_on(bed, "cuda", "-m", "by_release", ORTKIT_TEST_SYNC=sync) > 0
 
 
 @pytest.mark.parametrize("release", ["1.23.2"])

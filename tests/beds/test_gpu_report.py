@@ -30,6 +30,7 @@ time.sleep(600)
 def bed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     bed = cuda_bed(folder, "1.32.0").with_simulator(SIM_DEVICES=2)
+    bed.python.with_name("nm").symlink_to(shutil.which("nm"))  # the simulator's own need, for CuPy
     bed.variables.update(PATH=str(bed.python.parent), LD_LIBRARY_PATH=str(library()))
     yield bed
     shutil.rmtree(folder, ignore_errors=True)

@@ -12,5 +12,6 @@ def test_an_example_prints_what_it_does_on_the_cpu(bed, example):
     assert run_inside(bed, example, "cuda") == run_inside(bed, example, "cpu") != ""
 
 
-def test_the_suite(bed):
-    assert passed_on(bed, "cuda") > 400
+@pytest.mark.parametrize("sync", ["device", "stream"])
+def test_the_suite(bed, sync):
+    assert passed_on(bed, "cuda", ORTKIT_TEST_SYNC=sync) > 400

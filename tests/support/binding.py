@@ -17,7 +17,7 @@ def run_inside(bed, *arguments, **variables):
     return run(bed.python, *arguments, variables=variables, folder=bed.folder, check=True, timeout=TIME_LIMIT).stdout
 
 
-def passed_on(bed, device, *options):
+def passed_on(bed, device, *options, **variables):
     """Return how many tests of the binding's suite have passed. All must, and none may skip.
 
     The suite prints to this process's output, so what it has said is not lost if the two are stopped.
@@ -26,7 +26,7 @@ def passed_on(bed, device, *options):
     results.unlink(missing_ok=True)
     plugins = ["-p", "no:cacheprovider", *(_SIMULATOR_PLUGIN if device == "cuda" else [])]
     command = [bed.python, "-m", "pytest", "-q", *plugins, f"--junitxml={results}", ROOT / "tests/binding", *options]
-    variables = _with_the_checkout(bed, ORTKIT_TEST_DEVICE=device)
+    variables = _with_the_checkout(bed, ORTKIT_TEST_DEVICE=device, **variables)
     status = subprocess.run(command, env=variables, cwd=bed.folder, timeout=TIME_LIMIT).returncode
     assert results.exists(), f"the suite ended early, with status {status}"
     cases = list(ElementTree.parse(results).iter("testcase"))
