@@ -50,3 +50,13 @@ def make_call(request):
     from support.tensors import session_of
 
     return lambda text: session_of(text).bind() if request.param == "bind" else session_of(text)
+
+
+@pytest.fixture
+def side():
+    """Runs the test on a PyTorch stream that is not the default one."""
+    import torch
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        yield torch.cuda.current_stream()

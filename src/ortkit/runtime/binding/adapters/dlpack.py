@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from typing import Any
 
@@ -11,6 +12,7 @@ from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter
 from ortkit.runtime.binding.adapters.numpy import NumPyAdapter
 from ortkit.runtime.binding.elements import Element
 from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.cuda import gpus
 from ortkit.runtime.cuda.streams import ComputeStream
 
 _PINNED_BY_CUDA = 3
@@ -81,12 +83,19 @@ class DLPackAdapter(Adapter):
         return like.__array_namespace__().from_dlpack(memory.moved(view, HOST).carried())
 
 
+def _export(tensor: Any, options: dict[str, int]) -> Any:
+    """Returns the tensor's capsule. Its GPU is made current meanwhile, as PyTorch exports from no other."""
+    place = _place(*tensor.__dlpack_device__()) if hasattr(tensor, "__dlpack_device__") else HOST
+    with gpus.numbered(place.number) if place.kind == "cuda" else contextlib.nullcontext():
+        try:
+            return tensor.__dlpack__(max_version=(1, 1), **options)
+        except TypeError:
+            return tensor.__dlpack__(**options)
+
+
 def _read(tensor: Any, **options: int) -> tuple[View, Shape | None]:
     """The view, and the strides in bytes. The capsule stays unconsumed, so its end releases the tensor."""
-    try:
-        capsule = tensor.__dlpack__(max_version=(1, 1), **options)
-    except TypeError:
-        capsule = tensor.__dlpack__(**options)
+    capsule = _export(tensor, options)
     if _capsule_name(capsule) == b"dltensor_versioned":
         versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
         if versioned.major != 1:
