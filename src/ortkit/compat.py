@@ -65,12 +65,14 @@ class CudaSession:
             if name in self.input_tensors:
                 _require_shape(signature.inputs[name], self.input_tensors[name].shape, shape_dict[name])
             elif name in self.input_names:
-                self.input_tensors[name] = self._zeros(signature.inputs[name], shape_dict[name])
-                self.bind_input_and_buffer_sharing(name, self.input_tensors[name])
+                # Zeroed by a blocking copy: a queued fill could land after another stream has staged a feed.
+                tensor = self.input_tensors[name] = self._empty(signature.inputs[name], shape_dict[name])
+                tensor.copy_(tensor.new_zeros(tensor.shape, device="cpu"))
+                self.bind_input_and_buffer_sharing(name, tensor)
         for name, shape in shape_dict.items():
             is_needed = name in self.output_names and name not in self.buffer_sharing
             if is_needed and getattr(self.output_tensors.get(name), "shape", None) != tuple(shape):
-                self.output_tensors[name] = self._zeros(signature.outputs[name], shape)
+                self.output_tensors[name] = self._empty(signature.outputs[name], shape)
 
     def infer(self, feed_dict: Mapping[str, Any], run_options: Any = None, synchronize: bool = True) -> dict[str, Any]:
         """Returns `output_tensors`, filled. An input that is left out keeps its tensor.
@@ -142,13 +144,13 @@ class CudaSession:
             raise BindingError("allocate_buffers", f"a shape for one of {self.output_names}", "none")
         return CheckedCalls(self._engine, sync, self.output_tensors, max_graphs=max_graphs, wanted=self.output_tensors)
 
-    def _zeros(self, port: Port, shape: Sequence[int]) -> Any:
+    def _empty(self, port: Port, shape: Sequence[int]) -> Any:
         torch = importlib.import_module("torch")
         if not hasattr(torch, port.element.name):
             raise port.error("a type that PyTorch has", port.type)
         if any(size < 0 for size in shape):
             raise port.error("a shape with no negative size", str(tuple(shape)))
-        return torch.zeros(tuple(shape), dtype=getattr(torch, port.element.name), device=self.device)
+        return torch.empty(tuple(shape), dtype=getattr(torch, port.element.name), device=self.device)
 
 
 class GpuBinding(CudaSession):

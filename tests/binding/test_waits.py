@@ -101,7 +101,9 @@ def test_a_decoder_never_stalls_after_its_first_sequences(size, steps):
         for _ in range(steps):
             step({"x": x})
 
-    assert stalls(cost_of(sequence, count=2)) == (0, 0, 0)
+    cost = cost_of(sequence, count=2)
+    concat_uploads = 0 if RELEASE >= (1, 32) else 4 * 2 * steps  # its own table of addresses and sizes
+    assert (*stalls(cost), cost.downloads) == (0, 0, concat_uploads, 0)
 
 
 @each_kind_of_call
