@@ -21,26 +21,28 @@ DRIVER_FILE = "libcuda.so.595.45.04"
 NVIDIA_WHEELS = [
     "nvidia-cuda-runtime==13.0.96",
     "nvidia-cuda-crt==13.0.88",
+    "nvidia-cuda-cccl==13.0.85",
     "nvidia-cublas==13.1.1.3",
     "nvidia-cudnn-cu13==9.20.0.48",
     "nvidia-cuda-runtime-cu12==12.9.79",
 ]
-_LEFT_TO_NVIDIA = re.compile(
-    r"cudaGetError|cublasGet(Status|Version|Property|Cudart)|cuGetProcAddress|cuGetExportTable"
-)
-_COMPUTING = [
-    "cudnnAddTensor",
-    "cudnnReduceTensor",
-    "cudnnSoftmaxForward",
-    "cudnnPoolingForward",
-    "cudnnConvolutionForward",
-    "cudnnActivationForward",
-    "cudnnRNNForward",
-    "cudnnBatchNormalizationForwardInference",
-    "cudnnConvolutionBiasActivationForward",
+_FLAGS = ["-std=gnu17", "-D_GNU_SOURCE", "-O2", "-g", "-fPIC", "-Wall", "-Wextra", "-Werror"]
+_LINK_FLAGS = ["-shared", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-Wl,--no-undefined", "-lm", "-ldl", "-pthread"]
+
+_REPLACED_LIBRARIES = ["cuda_runtime/lib/libcudart.so.12", "cu13/lib/libcudart.so.13", "cu13/lib/libcublas.so.13"]
+_DRIVER_FUNCTION = re.compile(r"(?:CUDAAPI|#define\s+cu\w+\s+(?:__CUDA_API_\w+\()?)\s*(cu\w+)")
+_LEFT_TO_NVIDIA = re.compile(r"cudaGetError|cublasGet(Status|Version|Property|Cudart)|cuGetProcAddress")
+"""These need no GPU. Nor do most of cuDNN and cuBLASLt, so of those only what follows is replaced."""
+_COMPUTING_FUNCTIONS = {
     "cublasLtMatmul",
     "cublasLtMatmulAlgoGetHeuristic",
-]
+    "cudnnActivationForward",
+    "cudnnBatchNormalizationForwardInference",
+    "cudnnConvolutionBiasActivationForward",
+    "cudnnConvolutionForward",
+    "cudnnRNNForward",
+    "cudnnSoftmaxForward",
+}
 
 _COMPILE_IMPORTS = """
 import importlib.util, pathlib, py_compile, sys, sysconfig
@@ -77,68 +79,46 @@ def cuda_bed(folder, release):
     return bed.with_wheels_on_path().with_simulator()
 
 
-def _functions(path, table):
+def exported_functions(path):
+    """Return the names of a library's functions, less the weak ones, which in the simulator are only stubs."""
     with open(path, "rb") as file:
-        symbols = ELFFile(file).get_section_by_name(table).iter_symbols()
-        return {s.name for s in symbols if s["st_info"]["type"] == "STT_FUNC" and s["st_shndx"] != "SHN_UNDEF"}
+        return {
+            symbol.name
+            for symbol in ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
+            if (symbol["st_info"]["type"], symbol["st_info"]["bind"]) == ("STT_FUNC", "STB_GLOBAL")
+            and symbol["st_shndx"] != "SHN_UNDEF"
+        }
 
 
 def _build(folder):
     folder.mkdir()
     with tempfile.TemporaryDirectory(dir=conda.CACHE) as scratch:
         work = Path(scratch)
-        run(
-            "uv",
-            "pip",
-            "install",
-            "--python",
-            conda.python("3.11"),
-            "--no-deps",
-            "--target",
-            work,
-            *NVIDIA_WHEELS,
-            check=True,
-        )
+        install = ["uv", "pip", "install", "--python", conda.python("3.11"), "--no-deps", "--target", work]
+        run(*install, *NVIDIA_WHEELS, check=True)
         nvidia = work / "nvidia"
-        header = (nvidia / "cudnn/include/cudnn_graph.h").read_text().replace("CUDNN_DEPRECATED_ENUM", "")
-        enums = re.findall(r"typedef enum\s*\{[^}]*\}\s*cudnnBackendAttribute(?:Name|Type)_t\s*;", header)
-        (work / "cudnn_graph_enums.h").write_text("\n".join(enums))
+        headers = [f"-isystem{nvidia}/cu13/include", f"-isystem{nvidia}/cudnn/include"]
+        headers_12 = [f"-isystem{nvidia}/cuda_runtime/include", *headers]
+        (work / "stubs.c").write_text(_stubs(nvidia))
 
-        def compile_to(name, source, *flags):
-            run(
-                conda.compiler(),
-                "-O2",
-                "-g",
-                "-fPIC",
-                "-w",
-                f"-I{work}",
-                *flags,
-                "-c",
-                source,
-                "-o",
-                work / name,
-                check=True,
-            )
+        def compile_with(*arguments):
+            run(conda.compiler(), *_FLAGS, *arguments, folder=work, check=True)
 
-        include_12, include_13 = f"-I{nvidia}/cuda_runtime/include", f"-I{nvidia}/cu13/include"
-        compile_to("props12.o", SOURCES / "props.c", "-DNAME=cudaGetDeviceProperties_v2", include_12, include_13)
-        compile_to("props13.o", SOURCES / "props.c", "-DNAME=cudaGetDeviceProperties", include_13)
-        for name in "core", "libraries", "kernels":
-            compile_to(f"{name}.o", SOURCES / f"{name}.c")
-        names = set(
-            re.findall(
-                r"(?:CUDAAPI|#define\s+cu\w+\s+(?:__CUDA_API_\w+\()?)\s*(cu\w+)",
-                (nvidia / "cu13/include/cuda.h").read_text(),
-            )
-        )
-        for path in "cuda_runtime/lib/libcudart.so.12", "cu13/lib/libcudart.so.13", "cu13/lib/libcublas.so.13":
-            names |= _functions(nvidia / path, ".dynsym")
-        names = {name for name in names if name.startswith("cu") and not _LEFT_TO_NVIDIA.match(name)} | set(_COMPUTING)
-        for path in work.glob("*.o"):
-            names -= _functions(path, ".symtab")
-        stubs = [f'int {name}(void) {{ return fault(801, "unimplemented {name}"); }}' for name in sorted(names)]
-        (work / "stubs.c").write_text("\n".join(["int fault(int, const char *, ...);", *stubs]))
-        compile_to("stubs.o", work / "stubs.c", "-O0")
-        flags = ["-shared", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic"]
-        run(conda.compiler(), *flags, "-o", folder / DRIVER_FILE, *work.glob("*.o"), "-lm", check=True)
+        compile_with("-O0", "-g0", "-c", "stubs.c")
+        compile_with(*headers_12, "-c", SOURCES / "properties.c", "-o", "properties_12.o")
+        inputs = [*sorted(SOURCES.glob("*.c")), "properties_12.o", "stubs.o"]
+        compile_with(*headers, *inputs, *_LINK_FLAGS, "-o", folder / DRIVER_FILE)
     (folder / "libcuda.so.1").symlink_to(DRIVER_FILE)
+
+
+def _stubs(nvidia):
+    """Return C with a failing stub for each of NVIDIA's functions. It is weak, so the simulator's own replaces it."""
+    names = set(_DRIVER_FUNCTION.findall((nvidia / "cu13/include/cuda.h").read_text()))
+    for path in _REPLACED_LIBRARIES:
+        names |= exported_functions(nvidia / path)
+    names = {name for name in names if name.startswith("cu") and not _LEFT_TO_NVIDIA.match(name)}
+    stubs = [
+        f'__attribute__((weak)) int {name}(void) {{ return call_stub("{name}"); }}'
+        for name in sorted(names | _COMPUTING_FUNCTIONS)
+    ]
+    return "\n".join(["int call_stub(const char *name);", *stubs])

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import importlib.util
+import itertools
 import mmap
 import os
 import subprocess
@@ -15,7 +16,7 @@ IS_ACTIVE = hasattr(_process, "sim_counters")
 
 @dataclasses.dataclass
 class Cost:
-    """What all threads have asked of the device, in the order of the simulator's `enum counter`."""
+    """What all threads have asked of the device, in the order of the simulator's `Counter`."""
 
     device_waits: int = 0
     stream_waits: int = 0
@@ -25,6 +26,7 @@ class Cost:
     downloads: int = 0
     device_copies: int = 0
     allocations: int = 0
+    pinned_allocations: int = 0
     frees: int = 0
     kernels: int = 0
     graph_launches: int = 0
@@ -48,6 +50,22 @@ def counted():
             setattr(cost, field.name, end - start)
 
 
+def device_bytes(device=0):
+    """Return how many bytes of that GPU are allocated. What a library's pool holds in reserve is among them."""
+    return ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(("sim_device_bytes", _process))(device)
+
+
+def pinned_bytes():
+    """Return how many bytes of the host's memory are pinned."""
+    return ctypes.CFUNCTYPE(ctypes.c_size_t)(("sim_pinned_bytes", _process))()
+
+
+def kernel_patterns():
+    """Return the patterns by which the simulator recognises kernels."""
+    pattern = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int)(("sim_kernel_pattern", _process))
+    return [text.decode() for text in itertools.takewhile(bool, map(pattern, itertools.count()))]
+
+
 def redirect_cupy():
     """Point the CUDA runtime that CuPy links statically at the simulator, and return the module `cupy`."""
     import cupy
@@ -61,9 +79,15 @@ def redirect_cupy():
         offset, kind, name = line.split()
         if kind == "t" and name.startswith("cuda") and hasattr(simulator, name):
             address, target = base + int(offset, 16), ctypes.cast(getattr(simulator, name), ctypes.c_void_p).value
-            _process.mprotect(ctypes.c_void_p(address & -mmap.PAGESIZE), 2 * mmap.PAGESIZE, 7)
-            ctypes.memmove(address, b"\x48\xb8" + target.to_bytes(8, "little") + b"\xff\xe0", 12)
+            _write_jump(address, target)
     return cupy
+
+
+def _write_jump(address, target):
+    code = b"\x48\xb8" + target.to_bytes(8, "little") + b"\xff\xe0"  # mov rax, target; jmp rax
+    everything = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+    _process.mprotect(ctypes.c_void_p(address & -mmap.PAGESIZE), 2 * mmap.PAGESIZE, everything)
+    ctypes.memmove(address, code, len(code))
 
 
 def pytest_configure():
