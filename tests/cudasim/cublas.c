@@ -1,4 +1,4 @@
-/* cuBLAS: handles, products of float matrices, and transposition. Matrices are stored column by column. */
+/* cuBLAS: handles, products of float matrices, copies and transposition. Matrices are stored column by column. */
 #include "kernels.h"
 #include <cublasLt.h>
 #include <cublas_v2.h>
@@ -52,6 +52,17 @@ cublasStatus_t cublasGetMathMode(cublasHandle_t handle, cublasMath_t *mode) {
 
 cublasStatus_t cublasSetWorkspace(UNUSED cublasHandle_t handle, UNUSED void *workspace, UNUSED size_t size) {
     return CUBLAS_STATUS_SUCCESS;
+}
+
+/* With a step of 0, Gemm spreads a scalar bias with it. */
+cublasStatus_t cublasScopy(cublasHandle_t handle, int length, const float *x, int x_step, float *y, int y_step) {
+    ENTER();
+    if (x_step < 0 || y_step < 0)
+        return status_of(unimplemented("cublasScopy with a negative step"));
+    Map map = flat_map(COPY, length, vector(FLOAT32, y), vector(FLOAT32, x), NO_OPERAND);
+    map.out.strides[0] = y_step;
+    map.a.strides[0] = x_step;
+    return status_of(queue_map(handle->stream, &map));
 }
 
 /* ---- Products */

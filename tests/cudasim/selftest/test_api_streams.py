@@ -57,6 +57,17 @@ def test_a_loop_of_queries_ends(cuda, address, query):
     assert cuda.read(address) == 2
 
 
+def test_only_finished_events_with_timing_have_a_time_between_them(cuda, address):
+    start, untimed = cuda.record(LEGACY), cuda.get("cudaEventCreateWithFlags", 2)
+    cuda.fill(address, 1, LEGACY)
+    cuda.check("cudaEventRecord", untimed, LEGACY)
+    end, time = cuda.record(LEGACY), ctypes.byref(ctypes.c_float())
+    assert cuda.call("cudaEventElapsedTime", time, start, end) == Error.NOT_READY
+    cuda.check("cudaEventSynchronize", end)
+    statuses = [cuda.call("cudaEventElapsedTime", time, start, event) for event in (end, untimed)]
+    assert statuses == [Error.NONE, Error.INVALID_HANDLE]
+
+
 def test_a_host_function_runs_in_its_turn(cuda):
     stream, seen = cuda.stream(), []
     function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(seen.append)
@@ -144,6 +155,12 @@ def test_each_thread_has_a_stack_of_contexts(cuda):
 
     cuda.check("cudaSetDevice", 1)
     assert (in_another_thread(steps), cuda.get("cuCtxGetCurrent")) == (0, second)
+
+
+def test_contexts_that_are_never_popped(cuda, faults):
+    context = cuda.get("cuCtxGetCurrent")
+    statuses = in_another_thread(lambda: [cuda.call("cuCtxPushCurrent_v2", context) for _ in range(65)])
+    assert (statuses[-2:], len(faults())) == ([Error.NONE, Error.OUT_OF_MEMORY], 1)
 
 
 def test_the_driver_api_leaves_the_runtime_s_last_error_alone(cuda):
