@@ -40,3 +40,10 @@ def test_the_timed_contenders_agree(bed):
     rows = json.loads(run_inside(bed, ROOT / "benchmarks/binding.py", "--device", "cuda", "--rounds", "1", "--json"))
     assert len(rows) >= 8
     assert all({"run", "IOBinding", "GpuBindingManager", "bind"} <= row["ratios"].keys() for row in rows)
+
+
+@pytest.mark.parametrize("release", ["1.32.0"])
+def test_removing_any_one_wait_or_event_fails_a_test(bed):
+    failures = json.loads(run_inside(bed, ROOT / "tests/support/mutants.py", ORTKIT_TEST_DEVICE="cuda"))
+    assert {name.split(":")[0] for name in failures} >= {"ordering.py", "streams.py", "memory.py", "jax.py"}
+    assert [name for name, test in failures.items() if test is None] == []

@@ -4,6 +4,7 @@ To run them in an environment that has both: `ORTKIT_TEST_DEVICE=cpu pytest test
 `ORTKIT_TEST_SYNC=stream` puts the sessions that name no `sync` in stream order.
 """
 
+import gc
 import importlib.util
 import os
 
@@ -60,3 +61,13 @@ def side():
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         yield torch.cuda.current_stream()
+
+
+@pytest.fixture
+def first_gpu_afterwards():
+    """ONNX Runtime makes a session's GPU current when that session ends."""
+    import torch
+
+    yield
+    gc.collect()
+    torch.cuda.set_device(0)

@@ -200,6 +200,7 @@ def test_a_model_with_a_sequence_takes_and_gives_tensors_on_the_device():
 
 
 @pytest.mark.two_gpus
+@pytest.mark.usefixtures("first_gpu_afterwards")
 @each_sync
 class TestTwoGpus:
     @each_kind_of_call
@@ -222,6 +223,14 @@ class TestTwoGpus:
     def test_a_dlpack_tensor_is_exported_with_its_own_current(self, sync):
         y = new_session(sync=sync)({"x": Foreign(full(1, device="cuda:1"))})["y"]
         assert (device_holding(y.data_ptr()), value_of(y), torch.cuda.current_device()) == (1, 3, 0)
+
+    @each_kind_of_call
+    def test_an_ortvalue_may_be_read_with_another_current(self, sync, kind):
+        call = call_of(new_session(sync=sync, device="cuda:1"), kind)
+        for value in range(CALLS):
+            x = onnxruntime.OrtValue.ortvalue_from_numpy(value * ones(4), "cuda", 1)
+            torch.cuda.set_device(0)
+            assert value_of(call({"x": x})["y"]) == 3 * value
 
     def test_a_new_thread_stays_on_the_first(self, sync):
         session, x = new_session(sync=sync, device="cuda:1"), full(1, device="cuda:1")

@@ -100,6 +100,7 @@ class Program:
             self.checks.append((result.clone() if isinstance(result, torch.Tensor) else read(result), expected))
 
 
+@pytest.mark.usefixtures("first_gpu_afterwards")
 @settings(max_examples=100)
 @given(
     sync=st.sampled_from(["stream", "device"]),

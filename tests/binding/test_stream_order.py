@@ -25,7 +25,7 @@ from support.streams import (
     stall,
     value_of,
 )
-from support.tensors import CALLS, Foreign, on_device, refusal
+from support.tensors import CALLS, Foreign, on_device, refusal, warmed
 
 pytestmark = [pytest.mark.on("cuda"), pytest.mark.by_release]
 VALUES = range(1, 1 + CALLS)
@@ -141,21 +141,25 @@ def test_an_input_from_another_stream_s_pool_is_kept_until_it_has_been_read(kind
     assert (value_of(y), value_of(others[0])) == (6, -1)
 
 
-def test_an_ortvalue_is_kept_until_it_has_been_read_and_no_longer():
-    producer, consumer = new_session(sync="device"), new_session()
-    consumer({"x": on_device(numpy.ones(4, "float32"))})
-    x = producer({"x": on_device(numpy.ones(4, "float32"))})["y"]
+@each_kind_of_call
+def test_an_ortvalue_is_kept_until_it_has_been_read_and_no_longer(kind):
+    producer, consume = new_session(sync="device"), call_of(new_session(), kind)
+    ones = {"x": on_device(numpy.ones(4, "float32"))}
+    warmed(consume, ones)
+    x = producer(ones)["y"]
     stall()
-    y, held = consumer({"x": x})["y"], weakref.ref(x)
+    y, held = consume({"x": x})["y"], weakref.ref(x)
     del x
-    consumer({"x": full(0)})
-    producer.run(None, {"x": numpy.zeros(4, "float32")})  # which would take the memory of x
+    consume({"x": y})
+    for _ in range(2):
+        producer.run(None, {"x": numpy.zeros(4, "float32")})  # which would take the memory of x
     assert value_of(y) == 9
-    consumer({"x": full(0)})
+    warmed(consume, ones)
     assert held() is None
 
 
 def test_an_input_is_read_before_the_end_of_the_session_lets_go_of_it(side):
+    gc.collect()  # the end of another test's session would wait for the device
     session, x, other = new_session(), full(1), torch.cuda.Stream()
     y = full(0)
     call = session.bind(outputs={"y": y})
@@ -253,19 +257,26 @@ def test_models_that_onnx_runtime_runs_partly_off_its_stream(side, kind, text, e
     assert list(map(value_of, copies)) == pytest.approx(list(map(expected, VALUES)), rel=1e-5)
 
 
-@pytest.mark.parametrize("binds_first", [False, True])
-def test_onnx_runtime_s_own_calls_beside_queued_ones(side, binds_first):
+def test_onnx_runtime_s_own_calls_beside_queued_ones(side):
     session = new_session()
-    io = session.io_binding() if binds_first else None
     session({"x": full(0)})
-    y = session({"x": late(1)})["y"]
-    io = io or session.io_binding()
+    y, io = session({"x": late(1)})["y"], session.io_binding()
     io.bind_cpu_input("x", numpy.full(4, 10, "float32"))  # into memory that the queued run has given back
     io.bind_output("y")
     session.run_with_iobinding(io)
     assert value_of(io.copy_outputs_to_cpu()[0]) == 30
     assert value_of(session.run(None, {"x": numpy.full(4, 20, "float32")})[0]) == 60
     assert value_of(y) == 3
+
+
+def test_a_constant_output_of_an_io_binding_is_written_after_the_queued_calls(side):
+    session = new_session("g (float[n] x) => (float[1] w, float[n] y) <float[1] w = {3}> { a = Add(x, w) y = Neg(a) }")
+    x, io = late(1), session.io_binding()
+    session({"x": x})
+    io.bind_cpu_input("x", numpy.zeros(4, "float32"))
+    io.bind_output("w", "cuda")  # on the default stream, into memory that the queued run has given back
+    session.run_with_iobinding(io)
+    assert value_of(io.get_outputs()[0]) == 3
 
 
 @each_kind_of_call

@@ -199,12 +199,6 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         except Exception as error:
             libraries.fail_at_run(self._request.device, error)
 
-    def io_binding(self) -> Any:
-        if isinstance(self._lock, ComputeStream):
-            with self._lock:
-                self._lock.share_default_stream()  # which is where an `IOBinding` uploads its inputs
-        return super().io_binding()
-
     def _start(self, wanted: Request, options: Any, create: Callable[[list[Any] | None], None]) -> None:
         first, *others = wanted.providers
         wanted = wanted._replace(providers=[first, *(other for other in others if _can_join(wanted.device, other[0]))])

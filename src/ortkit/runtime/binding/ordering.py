@@ -169,7 +169,7 @@ class DeviceOrder(Order):
                 driver.wait_for_stream(adapter.current_stream(view.place.number).handle)
 
     def run(self, run: Run, options: Options) -> None:
-        run(options.waited)
+        super().run(run, options)
         if options.never_waits and self.engine.gpu:
             driver.wait_for_device()
 
@@ -242,7 +242,7 @@ class StreamOrder(BlockingStreamOrder):
         self._is_behind = True
         """Whether the caller's streams may have work that the session's does not wait for yet."""
         if self._handles and DEFAULT_STREAM not in self._handles and engine.copies_on_default_stream:
-            stream.share_default_stream()
+            stream.shares_default_stream = True
 
     def __exit__(self, *exception: object) -> None:
         stream, kept, self._kept = self._stream, self._kept, []
@@ -254,7 +254,9 @@ class StreamOrder(BlockingStreamOrder):
             stream.lead(DEFAULT_STREAM)
         # A library reuses a dropped tensor on the stream that made it, which may be none of those that now wait.
         if self._callers.are_unknown or stream.last_callers not in (None, self._handles):
-            stream.hold((self._tensors, kept))
+            done = stream.hold((self._tensors, kept))
+            if self._callers.are_unknown:  # `OrtValue.numpy` copies on the current GPU, wherever the value is
+                stream.gpu.lead_previous_gpu(done)
         stream.last_callers = self._handles
 
     def keep(self, tensors: object) -> None:
@@ -263,7 +265,6 @@ class StreamOrder(BlockingStreamOrder):
     def follow(self, adapter: Adapter, view: View) -> None:
         if view.place == self.engine.place:
             self._is_behind = True
-            self.keep(view)
         else:
             super().follow(adapter, view)
 

@@ -26,6 +26,15 @@ class Gpu:
         driver.pop_context()
         gate.leave()
 
+    def lead_previous_gpu(self, event: int) -> None:
+        """Makes the default stream of the GPU that was current before this one wait for the event."""
+        driver.pop_context()
+        try:
+            if driver.current_context() not in (0, self._context):
+                driver.queue_wait(driver.DEFAULT_STREAM, event)
+        finally:
+            driver.push_context(self._context)
+
     @functools.cached_property
     def copy_stream(self) -> int:
         """The stream of the copies that the host waits for. On the default one, it would wait for others' work too."""

@@ -54,17 +54,12 @@ class ComputeStream(GpuLock):
             driver.record_event(self._event, self.handle)
             driver.queue_wait(other, self._event)
 
-    def share_default_stream(self) -> None:
-        """Keeps the default stream behind this one from now on."""
-        if not self.shares_default_stream:
-            self.shares_default_stream = True
-            self.lead(driver.DEFAULT_STREAM)
-
-    def hold(self, tensors: object) -> None:
-        """Keeps tensors alive until the work that is now queued is done."""
+    def hold(self, tensors: object) -> int:
+        """Keeps tensors alive until the work that is now queued is done, and returns the event that marks that."""
         event = self._spare_event()
         driver.record_event(event, self.handle)
         self._in_flight.append((event, tensors))
+        return event
 
     def release_finished(self) -> None:
         while self._in_flight and driver.has_passed(self._in_flight[0][0]):
