@@ -163,6 +163,7 @@ def test_an_input_is_read_before_the_end_of_the_session_lets_go_of_it(side):
     session, x, other = new_session(), full(1), torch.cuda.Stream()
     y = full(0)
     call = session.bind(outputs={"y": y})
+    side.synchronize()
     stall()
     call({"x": Foreign(x)})
     native = session._sess  # whose own end would wait for the device
@@ -271,9 +272,9 @@ def test_onnx_runtime_s_own_calls_beside_queued_ones(side):
 
 def test_a_constant_output_of_an_io_binding_is_written_after_the_queued_calls(side):
     session = new_session("g (float[n] x) => (float[1] w, float[n] y) <float[1] w = {3}> { a = Add(x, w) y = Neg(a) }")
-    x, io = late(1), session.io_binding()
-    session({"x": x})
-    io.bind_cpu_input("x", numpy.zeros(4, "float32"))
+    x = full(1)
+    io = warmed(session, {"x": x}).io_binding()
+    io.bind_input("x", "cuda", 0, numpy.float32, x.shape, x.data_ptr())
     io.bind_output("w", "cuda")  # on the default stream, into memory that the queued run has given back
     session.run_with_iobinding(io)
     assert value_of(io.get_outputs()[0]) == 3
