@@ -36,7 +36,6 @@ Call = Callable[[], Any]
 
 class Work(NamedTuple):
     name: str
-    target: float | None
     calls: dict[str, Call]
     """Each returns the output `y`."""
     steps: int = 1
@@ -113,21 +112,20 @@ class Bench:
     def works(self) -> Iterator[Work]:
         tiny, names = self.session(mlp(64)), [f"x{number}" for number in range(50)]
         for library in self.libraries:
-            target = {"NumPy": 0.65, "torch": 0.70}.get(library)
-            yield Work(f"Tiny MLP, same tensors, {library}", target, self.plain(tiny, library, [{"x": noise(1, 64)}]))
+            yield Work(f"Tiny MLP, same tensors, {library}", self.plain(tiny, library, [{"x": noise(1, 64)}]))
         for library in self.libraries:
             feeds = [{"x": noise(1, 64)} for _ in range(16)]
-            yield Work(f"Tiny MLP, new tensors, {library}", 0.85, self.plain(tiny, library, feeds))
+            yield Work(f"Tiny MLP, new tensors, {library}", self.plain(tiny, library, feeds))
         wide = self.session(long_sum(names))
         for library in self.libraries:
-            yield Work(f"50 inputs, {library}", 0.85, self.plain(wide, library, [{n: noise(1, 64) for n in names}]))
+            yield Work(f"50 inputs, {library}", self.plain(wide, library, [{n: noise(1, 64) for n in names}]))
         feeds = [{name: noise(1, 64) for name in names} for _ in range(4)]
-        yield Work("50 inputs, new tensors", None, self.plain(wide, self.on_device, feeds))
+        yield Work("50 inputs, new tensors", self.plain(wide, self.on_device, feeds))
         feeds = [{"x": noise(batch, 64)} for batch in (1, 2, 3)]
-        yield Work("Tiny MLP, a new shape on each call", None, self.plain(tiny, self.on_device, feeds))
-        yield Work("Decode with feedback", 1.0, self.decode(), STEPS)
+        yield Work("Tiny MLP, a new shape on each call", self.plain(tiny, self.on_device, feeds))
+        yield Work("Decode with feedback", self.decode(), STEPS)
         feeds = [{"x": noise(64, 1024 if self.device != "webgpu" else 128)}]
-        yield Work("Compute-bound", 1.02, self.plain(self.session(mlp(feeds[0]["x"].shape[1])), self.on_device, feeds))
+        yield Work("Compute-bound", self.plain(self.session(mlp(feeds[0]["x"].shape[1])), self.on_device, feeds))
 
     def plain(self, session: ortkit.Session, library: str, feeds: list[dict]) -> dict[str, Call]:
         """With several feeds, each call gets other tensors than the one before."""
@@ -257,17 +255,16 @@ def measure(work: Work, rounds: int) -> dict[str, Any]:
     times = [{name: seconds(call, repeats) for name, call in work.calls.items()} for _ in range(rounds)]
     ratios = {name: statistics.median(turn[name] / turn["run"] for turn in times) for name in work.calls}
     microseconds = 1e6 * statistics.median(turn["run"] for turn in times) / work.steps
-    return {"work": work.name, "target": work.target, "run_microseconds": microseconds, "ratios": ratios}
+    return {"work": work.name, "run_microseconds": microseconds, "ratios": ratios}
 
 
-def print_table(rows: list[dict[str, Any]], has_targets: bool) -> None:
+def print_table(rows: list[dict[str, Any]]) -> None:
     names = [name for name in CONTENDERS[1:] if any(name in row["ratios"] for row in rows)]
-    header = ["Work", "`run`", *(f"`{name}`" for name in names), *["Target for `bind`"] * has_targets]
+    header = ["Work", "`run`", *(f"`{name}`" for name in names)]
     print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
     for row in rows:
         ratios = [f"{row['ratios'][name]:.2f}" if name in row["ratios"] else "" for name in names]
-        target = [f"{row['target']:.2f}" if row["target"] else ""] if has_targets else []
-        print("|", " | ".join([row["work"], f"{row['run_microseconds']:,.0f} µs", *ratios, *target]), "|")
+        print("|", " | ".join([row["work"], f"{row['run_microseconds']:,.0f} µs", *ratios]), "|")
 
 
 def main() -> None:
@@ -287,7 +284,7 @@ def main() -> None:
         print(f"ONNX Runtime {onnxruntime.__version__} on {device}, PyTorch {torch.__version__}\n")
         if "(simulated)" in device:
             print("The CPU does the simulator's work, so these figures say nothing about a GPU.\n")
-        print_table(rows, has_targets=arguments.device == "cpu")
+        print_table(rows)
 
 
 if __name__ == "__main__":

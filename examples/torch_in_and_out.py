@@ -10,7 +10,8 @@ import ortkit
 MODEL = """<ir_version: 8, opset_import: ["": 17]>
 square (float[batch, 3] x) => (float[batch, 3] y) { y = Mul(x, x) }"""
 
-session = ortkit.Session(onnx.parser.parse_model(MODEL).SerializeToString(), device=(sys.argv[1:] or ["auto"])[0])
+model = onnx.parser.parse_model(MODEL).SerializeToString()
+session = ortkit.Session(model, device=(sys.argv[1:] or ["auto"])[0], sync="stream")
 where = session.device if session.device.startswith("cuda") else "cpu"
 
 x = torch.tensor([[1.0, 2.0, 3.0]], device=where)

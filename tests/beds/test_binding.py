@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from support import conda, docs
+from support import conda
 from support.bed import ROOT, WEBGPU, Bed
-from support.binding import EXAMPLES, TOOLS, passed_on, run_inside
+from support.binding import EXAMPLES, TOOLS, manual, passed_on, run_inside
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +44,10 @@ def test_an_example_prints_what_it_says(bed, example, device):
     assert run_inside(bed, example, device).splitlines() == expected
 
 
-def test_the_manual_s_code_runs(bed):
-    blocks = docs.blocks(ROOT / "docs/binding.md", "python")
-    expected = re.findall(r"print\(.*  # (.*)", "".join(blocks))
-    assert len(expected) >= 5
-    assert run_inside(bed, "-c", "\n".join(blocks).replace('"cuda"', '"webgpu"')).splitlines() == expected
+def test_the_manual_s_code_runs_on_webgpu(bed):
+    code, expected = manual()
+    code = code.replace('"cuda"', '"webgpu"').replace(".cuda()", "").replace("CUDAExecution", "CPUExecution")
+    assert run_inside(bed, "-c", code).splitlines() == expected
 
 
 @pytest.mark.parametrize("device", ["cpu", "webgpu"])

@@ -1,8 +1,10 @@
 """Runs tests/binding, the examples and the benchmarks inside a bed."""
 
+import re
 import subprocess
 from xml.etree import ElementTree
 
+from support import docs
 from support.bed import ROOT, run
 
 TOOLS = ["pytest", "filelock", "hypothesis", "onnx", "ml-dtypes", "tqdm"]
@@ -10,6 +12,14 @@ EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if "ray" not
 TIME_LIMIT = 900
 # The plugin does nothing on a real GPU. It imports `support` before conftest.py can have that rewritten.
 _SIMULATOR_PLUGIN = ["-p", "support.simulated_gpu", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
+
+
+def manual():
+    """Return the code of docs/binding.md as one program, and the lines that it says it prints."""
+    code = "\n".join(docs.blocks(ROOT / "docs/binding.md", "python"))
+    expected = re.findall(r"print\(.*  # (.*)", code)
+    assert len(expected) >= 5
+    return code, expected
 
 
 def run_inside(bed, *arguments, **variables):
