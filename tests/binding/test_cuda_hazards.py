@@ -1,6 +1,8 @@
 """What ONNX Runtime does not check, and what it frees, reuses or keeps for each thread, on CUDA."""
 
 import gc
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +14,7 @@ import torch
 import ortkit
 from ortkit.runtime.binding.cuda import device_holding
 from ortkit.runtime.cuda import driver
-from support.simulated_gpu import counted
+from support.simulated_gpu import counted, device_bytes
 from support.streams import CHAIN, call_of, each_kind_of_call, full, late, new_session, stall, value_of
 from support.tensors import (
     CALLS,
@@ -23,6 +25,7 @@ from support.tensors import (
     each_library,
     model,
     numbers,
+    on_device,
     refusal,
     warmed,
 )
@@ -146,6 +149,23 @@ class TestGraphs:
         assert "graph=True" in refusal(session.bind(graph=True), {"x": full(1)})
         assert session({"x": late(1)})["y"].tolist() == [[0, 1, 2, 3]]
 
+    @pytest.mark.simulated
+    def test_a_failed_capture_holds_no_memory(self, sync):
+        x = full(1)
+        gc.collect()
+        before = device_bytes(0)
+        refusal(new_session(NONZERO, sync).bind(graph=True), {"x": x})
+        for thread in threading.enumerate():
+            gc.collect()
+            if thread.name == "ortkit-graphs":
+                thread.join(0.1)
+        assert device_bytes(0) <= before
+
+    def test_a_full_gpu_is_a_binding_error(self, sync, monkeypatch):
+        replay, allocate = new_session(sync=sync).bind(graph=True), driver.allocate
+        monkeypatch.setattr(driver, "allocate", lambda size: allocate(1 << 50))
+        assert refusal(replay, {"x": ones(4)}).endswith("out of memory")
+
     @pytest.mark.releases(before=(1, 32))
     def test_shapes_run_without_one_if_the_model_can_t_be_loaded_again(self, sync, tmp_path):
         path = tmp_path / "model.onnx"
@@ -191,6 +211,27 @@ def test_a_dropped_result_is_not_used_again_by_a_call_that_does_not_wait(kind):
         session({"x": ones(4)})
     side.synchronize()
     assert value_of(copy) == 3
+
+
+def test_a_session_on_the_cpu_works_in_a_child_forked_after_cuda_has_started():
+    full(1)
+    if not (child := os.fork()):
+        status = 1
+        signal.alarm(60)
+        try:
+            session = new_session(device="cpu")
+            results = [call({"x": torch.ones(4)})["y"].tolist() for call in [session, session.bind()] * CALLS]
+            status = int(results != [[3] * 4] * 2 * CALLS)
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("method", ["run", "run_with_ort_values"])
+def test_a_queued_ortvalue_may_go_to_another_session_s_run(method):
+    first, second = new_session(), new_session(sync="device")
+    y = first({"x": on_device(ones(4))})["y"]
+    assert value_of(getattr(second, method)(None, {"x": y})[0]) == 9
 
 
 def test_a_model_with_a_sequence_takes_and_gives_tensors_on_the_device():

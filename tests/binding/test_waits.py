@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.on("cuda"), pytest.mark.simulated, pytest.mark.by_rele
 DECODER = """g (float[n] x, float[m] past) => (float[n] y, float[k] present) {
     present = Concat<axis = 0>(past, x)  y = Neg(x)
 }"""
-REPLAY_WAITS = int(RELEASE < (1, 24))
+REPLAY_WAITS = int(RELEASE < (1, 27))
 """Earlier releases wait for a graph whatever they are told."""
 
 

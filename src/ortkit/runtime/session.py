@@ -13,6 +13,7 @@ from ortkit.catalog import devices
 from ortkit.catalog.devices import Device
 from ortkit.errors import BindingError, DeviceError, InputError, OrtkitError
 from ortkit.runtime import libraries, placement, request
+from ortkit.runtime.cuda import driver
 from ortkit.runtime.cuda import providers as cuda_providers
 from ortkit.runtime.cuda.driver import CudaError
 from ortkit.runtime.cuda.streams import ComputeStream
@@ -188,9 +189,15 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
     def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
         try:
             with self._lock:
+                self._wait_for_values(input_feed)
                 return super().run(output_names, input_feed, run_options)
         except Exception as error:
             libraries.fail_at_run(self._request.device, error)
+
+    def run_with_ort_values(self, output_names: Any, input_dict_ort_values: Any, run_options: Any = None) -> Any:
+        with self._lock:
+            self._wait_for_values(input_dict_ort_values)
+            return super().run_with_ort_values(output_names, input_dict_ort_values, run_options)
 
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> Any:
         try:
@@ -198,6 +205,11 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
                 return super().run_with_iobinding(iobinding, run_options)
         except Exception as error:
             libraries.fail_at_run(self._request.device, error)
+
+    def _wait_for_values(self, feed: Any) -> None:
+        """An `OrtValue` may be a result in stream order, which is complete only for CUDA's default stream."""
+        if self._uses_cuda and isinstance(feed, Mapping) and self._ort.OrtValue in map(type, feed.values()):
+            driver.wait_for_stream(driver.DEFAULT_STREAM)
 
     def _start(self, wanted: Request, options: Any, create: Callable[[list[Any] | None], None]) -> None:
         first, *others = wanted.providers
@@ -229,6 +241,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
     def _settle(self, obtained: Request, started_with: list[Provider]) -> None:
         self._request, self.device, self._started_with = obtained, str(obtained.device), started_with
         gpu = cuda_providers.usable_gpu(started_with)
+        self._uses_cuda = gpu is not None
         self._lock = cuda_providers.lock_for(self._sess, gpu, started_with) if gpu else lock_of(obtained.device.name)
 
 

@@ -73,7 +73,10 @@ class Graphs:
             return
         if not self._shares:
             self._capturing = None
-        graph = _Graph(engine, order, inputs, made)
+        try:
+            graph = _Graph(engine, order, inputs, made)
+        except driver.CudaError as error:
+            raise BindingError("graph=True", "room for the graph's buffers", f"this failure: {error}") from error
         if engine.place == WEBGPU:  # CUDA records all of a stream's work, or fails
             for trial in (*self._on_other_values(order, inputs, made), (inputs, made)):
                 graph.rehearse(order, *trial)

@@ -14,7 +14,7 @@ DEFAULT_STREAM = 1
 """`CU_STREAM_LEGACY`. DLPack also gives it this number, and forbids its other name, 0."""
 PER_THREAD_STREAM = 2
 
-_NOT_READY = 600
+_OUT_OF_MEMORY, _NOT_READY = 2, 600
 _NON_BLOCKING, _WITHOUT_TIMING = 0x1, 0x2
 _MEMORY_TYPE, _DEVICE_ORDINAL = 2, 9
 _UNREAD = byref(c_void_p())
@@ -44,7 +44,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
 }
 
 
-class CudaError(OrtkitError):
+class CudaError(OrtkitError, RuntimeError):
     """The driver is missing, or one of its functions has failed."""
 
 
@@ -155,7 +155,8 @@ def _function(name: str) -> Any:
 
 def _call(name: str, *arguments: object) -> None:
     if status := _function(name)(*arguments):
-        raise CudaError(f"{name} failed with CUDA error {status}")
+        meaning = ": out of memory" if status == _OUT_OF_MEMORY else ""
+        raise CudaError(f"{name} failed with CUDA error {status}{meaning}")
 
 
 def _ask(name: str, kind: Any, *arguments: object) -> int:

@@ -52,3 +52,4 @@ def _serve(jobs: SimpleQueue[_Job | None]) -> None:
             failure = error.with_traceback(None)
         del function  # first, so that it is the caller who lets go of the session
         outcome.put(failure)
+        del failure, outcome  # once it is raised again, its traceback holds the session

@@ -62,7 +62,7 @@ class TorchAdapter(StreamAdapter):
                 return 0 if for_writing and other.requires_grad else found
             if other.is_neg() or not (other.is_cpu if on_host else other.device == device):
                 return 0
-            if on_host and torch_cuda._initialized and other.is_pinned() != was_pinned:
+            if on_host and torch_cuda._initialized and self.is_pinned(other) != was_pinned:
                 return 0
             return found if other.storage_offset() * width + size <= other.untyped_storage().nbytes() else 0
 
@@ -115,7 +115,9 @@ class TorchAdapter(StreamAdapter):
             return None
 
     def is_in_use(self) -> bool:
-        return getattr(sys.modules.get("torch.cuda"), "_initialized", False) and not sys.modules["torch"].version.hip
+        cuda: Any = sys.modules.get("torch.cuda")
+        # The attribute is quicker, but stays true in a forked child, where CUDA fails.
+        return getattr(cuda, "_initialized", False) and cuda.is_initialized() and not sys.modules["torch"].version.hip
 
     def current_stream(self, number: int) -> Stream:
         """Asks as Triton does: `current_stream` builds an object, which takes as long as a kernel's launch."""
