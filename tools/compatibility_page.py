@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from ortkit.catalog import nvidia
 from ortkit.catalog.releases import Release, releases
+from ortkit.vendors.nvidia import catalog
 
 _INTRODUCTION = """\
 # Which release needs what
@@ -24,7 +24,7 @@ _COLUMNS = ("Release", "CUDA", "cuDNN", "TensorRT", "Oldest driver", "Python", "
 
 
 def page() -> str:
-    drop = {"drop": nvidia.CUDNN_DROP_RELEASE, "kept": nvidia.CUDNN_DROP_BELOW}
+    drop = {"drop": catalog.CUDNN_DROP_RELEASE, "kept": catalog.CUDNN_DROP_BELOW}
     lines = [_INTRODUCTION.format(first=_CAPABILITIES[0], last=_CAPABILITIES[-1], **drop)]
     for platform in ("linux-x86_64", "linux-aarch64", "windows-x86_64"):
         lines += [
@@ -51,12 +51,12 @@ def _table(builds: list[Release]) -> Iterator[str]:
 def _cells(release: Release) -> tuple[str, ...]:
     needs, cuda = release.needs, release.needs.cuda_major or 0
     sonames = (*needs.linked, *needs.first_use, *release.tensorrt)
-    majors = [nvidia.soname_major(nvidia.of_family(name, sonames) or "") for name in ("cudnn", "nvinfer")]
+    majors = [catalog.soname_major(catalog.of_family(name, sonames) or "") for name in ("cudnn", "nvinfer")]
     pythons = [python for python in release.pythons if not python.endswith("t")]
     return (
         " *feed*" if release.feed else " *avoid*" if release.avoid else "",
         *(str(number or "none") for number in (cuda, *majors)),
-        nvidia.oldest_driver(cuda, release.system) or "",
+        catalog.oldest_driver(cuda, release.system) or "",
         ", ".join([_span(pythons), *(python for python in release.pythons if python not in pythons)]),
         "yes" if release.supports_numpy_2 else "no",
         release.glibc or "",
@@ -65,11 +65,11 @@ def _cells(release: Release) -> tuple[str, ...]:
 
 
 def _gpus(release: Release) -> str:
-    oldest, newest = nvidia.gpus_of_cuda(release.needs.cuda_major or 0)
+    oldest, newest = catalog.gpus_of_cuda(release.needs.cuda_major or 0)
 
     def is_supported(capability: str) -> bool:
         in_range = float(oldest or 0) <= float(capability) <= float(newest or capability)
-        return in_range and nvidia.runs_on(release.needs.gpu_targets, capability)
+        return in_range and catalog.runs_on(release.needs.gpu_targets, capability)
 
     return ", ".join(_span(list(run)) for supported, run in itertools.groupby(_CAPABILITIES, is_supported) if supported)
 

@@ -73,7 +73,7 @@ def steps(is_simulated: bool) -> list[Step]:
 
 def describe_host() -> None:
     """Print the hardware and the versions, and fail unless all is built for CUDA. This runs in a child process."""
-    from ortkit.target import driver
+    from ortkit.standalone import driver
 
     answer: dict = {}
     driver.run({"library": "libcuda.so.1"}, answer.update)

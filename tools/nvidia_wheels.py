@@ -10,15 +10,15 @@ from collections import defaultdict
 
 from packaging.requirements import Requirement
 
-from ortkit.catalog import nvidia
+from ortkit.vendors.nvidia import catalog
 from package_index import fetch, listed_wheels, megabytes, oldest_glibc
 
 FAMILIES = ("cudart", "nvJitLink", "nvrtc", "cublas", "cufft", "curand", "cudnn")
 
 
 def text() -> str:
-    families = [nvidia.FAMILIES[name] for name in FAMILIES]
-    names = [family.wheel(cuda) for cuda in nvidia.CUDA_MAJORS for family in families if cuda >= family.since_cuda]
+    families = [catalog.FAMILIES[name] for name in FAMILIES]
+    names = [family.wheel(cuda) for cuda in catalog.CUDA_MAJORS for family in families if cuda >= family.since_cuda]
     files: dict[str, dict[str, dict[str, object]]] = {}
     for name in names:
         files[name] = defaultdict(dict)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ortkit.collect.api import Package, parse, scope_of
+from ortkit.collect.script.exports import Package, parse, scope_of
 from package_index import fetch, listed_wheels
 
 INDEX = Path(__file__).resolve().parents[1] / "src/ortkit/catalog/api.json"

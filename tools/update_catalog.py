@@ -24,12 +24,13 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 import nvidia_wheels
-from ortkit.binaries import markers
-from ortkit.binaries.elf import Elf
-from ortkit.binaries.pe import Pe
-from ortkit.catalog import devices, nvidia
+from ortkit.catalog import devices
 from ortkit.collect.build import libraries_of, read_needs
-from ortkit.records.versions import numbers
+from ortkit.native import markers
+from ortkit.native.elf import Elf
+from ortkit.native.pe import Pe
+from ortkit.util.versions import numbers
+from ortkit.vendors.nvidia import catalog
 from package_index import File, listed_wheels, megabytes, oldest_glibc
 
 CATALOG = Path(__file__).resolve().parents[1] / "src/ortkit/catalog/releases.json"
@@ -60,7 +61,7 @@ def read_binaries(capi: Path, system: str) -> dict[str, object]:
         "cuda": needs.cuda_major,
         "linked": list(needs.linked),
         "first_use": list(needs.first_use),
-        "tensorrt": [soname for soname in linked if nvidia.product_of(soname) == "tensorrt"],
+        "tensorrt": [soname for soname in linked if catalog.product_of(soname) == "tensorrt"],
         "gpu_targets": list(needs.gpu_targets),
         "supports_numpy_2": markers.supports_numpy_2(extension),
         "executable_stack": extension.executable_stack,

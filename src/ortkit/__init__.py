@@ -9,7 +9,7 @@ from ortkit import unsafe
 from ortkit.errors import BindingError, DeviceError, InputError, OrtkitError
 
 if TYPE_CHECKING:
-    from ortkit.doctor import diagnose, explain
+    from ortkit.api import diagnose, explain
     from ortkit.quantization.api import quantize
     from ortkit.quantization.report import QuantizationReport
     from ortkit.records.findings import Finding, Report
@@ -45,8 +45,8 @@ _HOMES = {
     "Report": "records.findings",
     "Session": "runtime.session",
     "available": "runtime.availability",
-    "diagnose": "doctor",
-    "explain": "doctor",
+    "diagnose": "api",
+    "explain": "api",
     "preload": "runtime.availability",
     "quantize": "quantization.api",
     "require": "runtime.availability",

@@ -16,13 +16,13 @@ from typing import Any
 from ortkit.errors import BindingError
 from ortkit.runtime.binding.adapters.base import Stream
 from ortkit.runtime.binding.binding import Binding
-from ortkit.runtime.binding.checked import CheckedCalls
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.ordering import Sync, order_for
-from ortkit.runtime.binding.recipe import Recipe
 from ortkit.runtime.binding.run_options import NO_GRAPH, graph_of, run_options
+from ortkit.runtime.binding.session_config import Recipe
 from ortkit.runtime.binding.signature import Port
 from ortkit.runtime.binding.tensors import Destination, Given, readable, writable
+from ortkit.runtime.binding.validated_path import CheckedCalls
 
 __all__ = ["CudaSession", "GpuBinding", "GpuBindingManager"]
 

@@ -90,7 +90,7 @@ def test_device_results_outlive_every_session_and_the_process_ends_cleanly(bed):
 
 def test_nvidia_s_driver_has_every_function_that_is_called(bed, monkeypatch):
     monkeypatch.setitem(bed.variables, "LD_LIBRARY_PATH", str(conda.driver_595()))
-    called = set(re.findall(r'"(cu[A-Z]\w+)"', (ROOT / "src/ortkit/runtime/cuda/driver.py").read_text()))
+    called = set(re.findall(r'"(cu[A-Z]\w+)"', (ROOT / "src/ortkit/vendors/nvidia/cuda/driver.py").read_text()))
     assert len(called) == 21
     missing, message = bed.evaluate(f"""
         import ctypes, ortkit

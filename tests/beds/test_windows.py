@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ortkit.diagnosis.dialects import CMD, POWERSHELL
+from ortkit.remedies.shells import CMD, POWERSHELL
 from support import conda
 from support.bed import PLAIN_SCRIPT, ROOT, cut_short, replace_file, run, snapshot
 from support.wine import TOOLKITS, WindowsBed, link_tree, windows_packages
@@ -20,7 +20,7 @@ CUDNN = "nvidia-cudnn-cu12~=9.11"
 PRELOAD = "import ortkit; ortkit.preload()"
 LOADED = """
 import ortkit
-from ortkit.target.describe import loaded_libraries
+from ortkit.standalone.describe import loaded_libraries
 try:
     ortkit.Session("model.onnx", device="cuda")
 except ortkit.DeviceError as error:

@@ -13,7 +13,7 @@ import torch
 
 import ortkit
 from ortkit.runtime.binding.cuda import device_holding
-from ortkit.runtime.cuda import driver
+from ortkit.vendors.nvidia.cuda import driver
 from support.simulated_gpu import counted, device_bytes
 from support.streams import CHAIN, call_of, each_kind_of_call, full, late, new_session, stall, value_of
 from support.tensors import (

@@ -12,7 +12,7 @@ import torch
 
 import ortkit
 from ortkit.runtime.binding import memory
-from ortkit.runtime.cuda.pool import Pool
+from ortkit.vendors.nvidia.cuda.pool import Pool
 from support.tensors import (
     ACCUMULATOR,
     DEVICE,

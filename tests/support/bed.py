@@ -9,7 +9,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from ortkit.target import model
+from ortkit.standalone import model
 from support import conda
 
 ROOT = Path(__file__).resolve().parents[2]

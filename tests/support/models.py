@@ -3,8 +3,8 @@
 import numpy
 import onnx.parser
 
-from ortkit.binaries.graph import Model
-from ortkit.binaries.protobuf import Message
+from ortkit.onnx_file.graph import Model
+from ortkit.onnx_file.protobuf import Message
 
 WHOLE = "(float[n, 8] x) => (float[n, 8] y) { product = MatMul(x, w) y = Relu(product) }"
 

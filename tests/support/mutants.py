@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+PACKAGES = ["runtime", "vendors/nvidia/cuda"]
 SUBJECTS = ["jax_on_cuda", "compat_streams", "stream_order", "cuda_hazards", "cuda"]
 """The quickest first."""
 ORDERING = r"wait_for_device|wait_for_stream|record_event|queue_wait|follow|lead\w*|hold|_catch_up"
@@ -40,7 +41,7 @@ def replacement(node):
 
 def mutants():
     """Yield a name, a path and that file's changed source."""
-    for path in sorted((ROOT / "src/ortkit/runtime").rglob("*.py")):
+    for path in sorted(path for package in PACKAGES for path in (ROOT / "src/ortkit" / package).rglob("*.py")):
         source = path.read_bytes()
         lines = source.splitlines(keepends=True)
         for node in ast.walk(ast.parse(source)):

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ortkit.collect import store
+from ortkit.collect import facts_file
 
 PATH = Path(__file__).parents[1] / "data/sound-cuda-12.json"
-SOUND = store.load(str(PATH))
+SOUND = facts_file.load(str(PATH))
 
 
 def edited(facts=SOUND, **changes):

@@ -6,11 +6,11 @@ It stands in for the thousands of environments that a property test could never 
 import posixpath
 import re
 
-from ortkit.catalog import nvidia
 from ortkit.catalog.releases import releases
 from ortkit.records.libraries import Attempt, Build, Copy, Lookup
 from ortkit.records.packages import Damage, Distribution, Module
-from ortkit.records.versions import major
+from ortkit.util.versions import major
+from ortkit.vendors.nvidia import catalog
 from support.recorded import edited, nothing_installed
 
 SITE = nothing_installed().interpreter.site
@@ -92,8 +92,8 @@ class Site:
     def _files_of(self, name, version):
         if name in ("onnxruntime", "onnxruntime-gpu"):
             yield from [EXTENSION, *([PROVIDER] if name == "onnxruntime-gpu" else [])]
-        for cuda in nvidia.CUDA_MAJORS:
-            for family in nvidia.FAMILIES.values():
+        for cuda in catalog.CUDA_MAJORS:
+            for family in catalog.FAMILIES.values():
                 if family.wheel(cuda) == name:
                     soname = (
                         family.soname(cuda, "linux") if family.follows_cuda else f"lib{family.name}.so.{major(version)}"
@@ -113,7 +113,7 @@ class Site:
 
     def _copy(self, path):
         soname, (owner, version) = posixpath.basename(path), self.files[path]
-        cuda = int(owner[-2:]) if "cudnn" in owner else nvidia.cuda_major_of(soname)
+        cuda = int(owner[-2:]) if "cudnn" in owner else catalog.cuda_major_of(soname)
         home = re.match(r".*/nvidia(/cu13)?", path)[0]
         return Copy(soname, path, "pip", home, "loaded" if path in self.hooked else "off path", version, cuda)
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import ortkit
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
 
 DEVICE = os.environ["ORTKIT_TEST_DEVICE"]
 SYNC = os.environ.get("ORTKIT_TEST_SYNC", "device")

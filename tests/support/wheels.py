@@ -9,7 +9,7 @@ import threading
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashTable
 
-from ortkit.install.addons import Addon
+from ortkit.fix.generated_wheels import Addon
 
 _FOR_CUDA_12 = {
     "libcudart.so.11.0": "libcudart.so.12",

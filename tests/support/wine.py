@@ -10,8 +10,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-from ortkit.records.text import decoded
-from ortkit.target import model
+from ortkit.standalone import model
+from ortkit.util.text import decoded
 from support import conda
 from support.bed import PLAIN_SCRIPT, ROOT, Report, clean_variables, run
 

@@ -12,9 +12,10 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortkit.binaries import fatbin, ldcache, markers
-from ortkit.binaries.elf import DamagedBinary, Elf
-from ortkit.target.describe import loaded_libraries
+from ortkit.native import ldcache, markers
+from ortkit.native.elf import DamagedBinary, Elf
+from ortkit.standalone.describe import loaded_libraries
+from ortkit.vendors.nvidia import fatbin
 from support import native
 from support.bed import run
 

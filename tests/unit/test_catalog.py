@@ -1,9 +1,10 @@
 import pytest
 
 from ortkit import InputError, catalog
-from ortkit.catalog import devices, nvidia
+from ortkit.catalog import devices
 from ortkit.catalog.releases import releases
-from ortkit.records.versions import numbers
+from ortkit.util.versions import numbers
+from ortkit.vendors.nvidia import catalog as nvidia
 
 
 def test_every_table_names_its_source():

@@ -6,13 +6,13 @@ import re
 import numpy
 import pytest
 
-from ortkit.checking import advice, inputs, shapes, timing
-from ortkit.checking.comparison import Comparison
-from ortkit.checking.flow import Flow
-from ortkit.checking.placement import Roles
-from ortkit.checking.report import Agreement, CpuNode, Report, Request, Timing
-from ortkit.checking.trace import Kernel
-from ortkit.checking.values import Values
+from ortkit.check import advice, inputs, shapes, timing
+from ortkit.check.comparison import Comparison
+from ortkit.check.dataflow import Flow
+from ortkit.check.placement import Roles
+from ortkit.check.report import Agreement, CpuNode, Report, Request, Timing
+from ortkit.check.trace import Kernel
+from ortkit.check.values import Values
 from ortkit.cli import check_report, main
 from ortkit.errors import InputError
 from support import models

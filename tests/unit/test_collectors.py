@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortkit.collect import interpreter, packages, record
+from ortkit.collect import interpreter, packages, wheel_record
 from ortkit.collect.host import read_host
 from support.recorded import edited
 
@@ -86,9 +86,9 @@ def test_a_wheel_that_only_has_the_name_is_no_flavour(tmp_path):
 def test_any_record_is_read_and_stays_inside_its_folder(tmp_path_factory, pieces):
     folder = tmp_path_factory.getbasetemp()
     (folder / "RECORD").write_bytes(b"".join(pieces))
-    entries = record.read(str(folder))
+    entries = wheel_record.read(str(folder))
     assert not any(entry.path.startswith(("..", "/")) for entry in entries)
-    assert all(found.kind == "missing" for found in record.damage(str(folder), entries, 1 << 20))
+    assert all(found.kind == "missing" for found in wheel_record.damage(str(folder), entries, 1 << 20))
 
 
 @pytest.mark.linux

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import ortkit
 from ortkit.cli import main, render
-from ortkit.collect import store
-from ortkit.diagnosis import judge
+from ortkit.collect import facts_file
 from ortkit.records.codec import decode
 from ortkit.records.facts import Facts
+from ortkit.rules import judge
 from support import recorded
 from support.bed import clean_variables, run
 
@@ -81,7 +81,7 @@ def test_markdown_masks_the_home_folder_and_the_user():
 
 
 def test_text_from_a_machine_never_drives_the_terminal(tmp_path):
-    store.save(recorded.nothing_installed(executable="/é/\x1b]0;x\x07\udce9/python"), str(tmp_path / "facts"))
+    facts_file.save(recorded.nothing_installed(executable="/é/\x1b]0;x\x07\udce9/python"), str(tmp_path / "facts"))
     command = [sys.executable, "-m", "ortkit", "doctor", "--verbose", "--from", tmp_path / "facts"]
     result = run(*command, variables={**clean_variables(), "PYTHONIOENCODING": "ascii"})
     assert (result.returncode, result.stderr) == (1, "")
@@ -160,12 +160,12 @@ def test_bad_saved_facts(doctor, tmp_path, content, words):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_saved_facts_survive_a_trip_through_windows(tmp_path, encoding):
     (tmp_path / "facts").write_bytes(recorded.PATH.read_text().replace("\n", "\r\n").encode(encoding))
-    assert store.load(str(tmp_path / "facts")) == recorded.SOUND
+    assert facts_file.load(str(tmp_path / "facts")) == recorded.SOUND
 
 
 def test_saving_loses_nothing(tmp_path):
-    store.save(recorded.SOUND, str(tmp_path / "facts"))
-    assert store.load(str(tmp_path / "facts")) == recorded.SOUND
+    facts_file.save(recorded.SOUND, str(tmp_path / "facts"))
+    assert facts_file.load(str(tmp_path / "facts")) == recorded.SOUND
     assert os.listdir(tmp_path) == ["facts"]
 
 

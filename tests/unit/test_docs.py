@@ -11,7 +11,7 @@ from support.bed import ROOT
 
 def test_the_page_of_findings_is_that_of_the_table_and_the_table_that_of_the_rules():
     assert (ROOT / "docs/findings.md").read_text(encoding="utf-8") == findings_page.page()
-    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src/ortkit").glob("[dlr]*/*.py"))
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src/ortkit").rglob("*.py"))
     in_rules = set(re.findall(r'(?:finding|_error)\(\s*(?:survey,\s*)?"([a-z]+(?:-[a-z]+)+)"', source))
     assert in_rules <= set(CODES)
     assert all(f'"{code}"' in source for code in CODES if not code.startswith("probe-"))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import ortkit
 from ortkit.cli import main
 from ortkit.logs import text
-from ortkit.runtime.libraries import annotated
+from ortkit.runtime.loading import annotated
 from support.bed import ROOT
 
 LOGS = [json.loads(line) for line in (ROOT / "tests/data/logs.jsonl").read_text(encoding="utf-8").splitlines()]

@@ -5,11 +5,11 @@ import pytest
 import ortkit
 from ortkit.catalog.devices import DEVICES
 from ortkit.cli import render
-from ortkit.diagnosis import judge
-from ortkit.diagnosis.prescription import prescribe
 from ortkit.records.machine import Gpu
 from ortkit.records.plans import Request
-from ortkit.runtime import verdict
+from ortkit.remedies.report_plan import prescribe
+from ortkit.rules import judge
+from ortkit.runtime import failures
 from support.recorded import SOUND, edited
 
 
@@ -148,6 +148,6 @@ def test_a_kernel_that_cannot_be_launched_is_an_error(error, code, advice):
     ],
 )
 def test_the_error_of_a_session_and_not_the_child_s_says_whose_fault_it_is(monkeypatch, probe, error, code):
-    monkeypatch.setattr(verdict, "gather", lambda *arguments: probe)
-    explained = verdict.explain(SOUND.interpreter, DEVICES["cuda"], (), error, is_device_fault=False)
+    monkeypatch.setattr(failures, "gather", lambda *arguments: probe)
+    explained = failures.explain(SOUND.interpreter, DEVICES["cuda"], (), error, is_device_fault=False)
     assert (explained and [finding.code for finding in explained.findings]) == (code and [code])

@@ -9,10 +9,10 @@ import shutil
 import pytest
 
 from ortkit.errors import InputError
-from ortkit.install import InstallError, repair
-from ortkit.install.addons import Addon
-from ortkit.install.journal import Journal
-from ortkit.install.undo import Undo
+from ortkit.fix import InstallError, repair
+from ortkit.fix.generated_wheels import Addon
+from ortkit.fix.journal import Journal
+from ortkit.fix.undo import Undo
 from ortkit.records.packages import Distribution
 from ortkit.records.plans import Plan, Wheel
 from support.bed import ROOT, snapshot

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortkit.target.guard import BOOT, commands
+from ortkit.standalone.guard import BOOT, commands
 from support.bed import clean_variables, run
 
 RUN = (sys.executable, "-m", "ortkit", "run", "--")

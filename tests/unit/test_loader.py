@@ -10,7 +10,7 @@ import pytest
 
 from ortkit.collect.dependencies import Dependencies
 from ortkit.collect.interpreter import describe
-from ortkit.collect.loader import loader_for
+from ortkit.native.loader import loader_for
 from ortkit.records.libraries import Build
 from support import native
 from support.bed import clean_variables, run

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortkit.errors import InputError
-from ortkit.install.manifest import Bundle
+from ortkit.fix.manifest import Bundle
 from support.bed import ROOT
 from support.recorded import nothing_installed
 

@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
-from ortkit.binaries.graph import Type
 from ortkit.errors import InputError
 from ortkit.models import faults
+from ortkit.onnx_file.graph import Type
 from support import models
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 90387606\n"

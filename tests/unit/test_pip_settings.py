@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from ortkit.install import pip_settings
+from ortkit.fix import pip_settings
 
 URL = "file:///venv/share/ortkit/constraints.txt"
 LINES = [

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import ortkit
-from ortkit.runtime.binding.elements import ELEMENTS
+from ortkit.runtime.binding.dtypes import ELEMENTS
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from ortkit.catalog import wheels
 from ortkit.catalog.releases import releases
-from ortkit.diagnosis import judge
-from ortkit.diagnosis.prescription import prescribe
-from ortkit.planning.holders import admits, split
+from ortkit.planning.pins import admits, split
 from ortkit.records.machine import Gpu
 from ortkit.records.plans import Request
+from ortkit.remedies.report_plan import prescribe
+from ortkit.rules import judge
+from ortkit.vendors.nvidia import wheels
 from support.bed import CUDA_12
 from support.recorded import SOUND, edited
 from support.simulation import TORCH_PINS, Site

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ortkit.collect import store
+from ortkit.collect import facts_file
 from ortkit.records.codec import encode
 from support.bed import ROOT
 
@@ -27,4 +27,4 @@ def lost(saved, record):
 
 @pytest.mark.parametrize("name", ["sound-cuda-12.json", "windows-off-path.json"])
 def test_facts(name):
-    assert lost(json.loads((DATA / name).read_bytes())["facts"], store.load(str(DATA / name))) == {}
+    assert lost(json.loads((DATA / name).read_bytes())["facts"], facts_file.load(str(DATA / name))) == {}

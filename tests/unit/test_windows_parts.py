@@ -7,21 +7,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ortkit.binaries import DamagedBinary
-from ortkit.binaries.pe import Pe
-from ortkit.catalog import nvidia
-from ortkit.collect import store
-from ortkit.diagnosis import judge
-from ortkit.diagnosis.dialects import CMD
-from ortkit.diagnosis.prescription import prescribe
+from ortkit.collect import facts_file
+from ortkit.native import DamagedBinary
+from ortkit.native.pe import Pe
 from ortkit.records.machine import DriverAnswer, DriverLibrary, Gpu
 from ortkit.records.plans import Request
-from ortkit.records.text import decoded
+from ortkit.remedies.report_plan import prescribe
+from ortkit.remedies.shells import CMD
+from ortkit.rules import judge
+from ortkit.util.text import decoded
+from ortkit.vendors.nvidia import catalog
 from support.bed import ROOT
 from support.recorded import edited
 
 LAUNCHERS = importlib.resources.files("distlib")
-OFF_PATH = store.load(str(ROOT / "tests/data/windows-off-path.json"))
+OFF_PATH = facts_file.load(str(ROOT / "tests/data/windows-off-path.json"))
 
 
 @pytest.mark.parametrize(("name", "machine"), [("t64", "x86_64"), ("t32", "32-bit x86"), ("t64-arm", "aarch64")])
@@ -56,12 +56,12 @@ def test_any_damage_gives_an_answer_or_damaged_binary(tmp_path_factory, edits, k
     ],
 )
 def test_the_names_of_dlls(dll, family, cuda):
-    assert (nvidia.family_of(dll).name, nvidia.cuda_major_of(dll)) == (family, cuda)
-    assert nvidia.FAMILIES[family].soname(cuda, "windows") == nvidia.proper_name(dll)
+    assert (catalog.family_of(dll).name, catalog.cuda_major_of(dll)) == (family, cuda)
+    assert catalog.FAMILIES[family].soname(cuda, "windows") == catalog.proper_name(dll)
 
 
 def test_names_that_are_no_library_of_a_build():
-    assert not any(map(nvidia.family_of, ["cudart32_110.dll", "nvrtc64_120_0.alt.dll", "nvcuda.dll", "cudnn.dll"]))
+    assert not any(map(catalog.family_of, ["cudart32_110.dll", "nvrtc64_120_0.alt.dll", "nvcuda.dll", "cudnn.dll"]))
 
 
 LINES = st.text(st.characters(codec="utf-8", min_codepoint=32), max_size=20)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ortkit.catalog import load
-from ortkit.records.versions import numbers
+from ortkit.util.versions import numbers
 
 
 class Lifetime(NamedTuple):

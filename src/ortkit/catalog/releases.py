@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from ortkit.catalog import load, nvidia
+from ortkit.catalog import load
 from ortkit.records.libraries import Needs
-from ortkit.records.versions import numbers
+from ortkit.util.versions import numbers
+from ortkit.vendors.nvidia import catalog
 
 
 class Release(NamedTuple):
@@ -65,7 +66,7 @@ def _release(row: dict[str, Any], avoid: dict[str, str]) -> Release:
 
 def _for_cuda(release: Release, cuda_major: int, index: str) -> Release:
     def translate(soname: str) -> str:
-        family = nvidia.family_of(soname)
+        family = catalog.family_of(soname)
         return family.soname(cuda_major, release.system) if family and family.follows_cuda else soname
 
     needs = Needs(cuda_major, tuple(map(translate, release.needs.linked)), (), release.needs.gpu_targets)

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from ortkit import __version__
 from ortkit.errors import DeviceError, InputError, OrtkitError
-from ortkit.records.text import printable
+from ortkit.util.text import printable
 
 _FAILED, _BAD_INPUT, _INTERRUPTED, _READER_GONE = 1, 2, 130, 141
 _COMMANDS = {

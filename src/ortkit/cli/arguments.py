@@ -93,7 +93,10 @@ def environment(options: argparse.Namespace, python: str | None) -> Facts:
 
 def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     """The environment or, if the options describe another machine, that one."""
-    from ortkit.planning import candidates, machines  # the doctor shares this module, and is quicker without
+    from ortkit.planning import (
+        candidates,  # the doctor shares this module, and is quicker without
+        synthetic_facts,  # the doctor shares this module, and is quicker without
+    )
 
     request = Request(options.cuda, options.cudnn, feed=options.feed)
     python = options.python_version and re.sub(r"^(3\.\d+)\.\d+", r"\1", options.python_version)
@@ -107,7 +110,7 @@ def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     if options.platform not in (None, defaults[0]):
         defaults = (*defaults[:2], _USUAL_GLIBC)
     platform, python, glibc = (given or default for given, default in zip(described, defaults))
-    facts = machines.described(devices.parse(nvidia_provider(options)).name, platform, python, glibc)
+    facts = synthetic_facts.described(devices.parse(nvidia_provider(options)).name, platform, python, glibc)
     return Assumptions(options.assume_driver, options.assume_gpu).apply(facts), request
 
 

@@ -9,8 +9,8 @@ import sys
 
 from ortkit.cli import arguments, plans
 from ortkit.cli.plan import choose
-from ortkit.diagnosis import shell
-from ortkit.install import bundle
+from ortkit.fix import bundle
+from ortkit.remedies import cli_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,10 @@ def run(options: argparse.Namespace) -> int:
         lines = ["", f"Wrote {len(files)} wheels, {plans.size(megabytes)}, to {options.folder}."]
         provider = () if facts.provider == "cuda" else ("--provider", facts.provider)
         words = ("ortkit", "fix", "--from-bundle", options.folder, *provider)
-        lines += ["On the other machine, run:", *shell.shown(facts, lambda there: [shell.command(there, *words)])]
+        lines += [
+            "On the other machine, run:",
+            *cli_lines.shown(facts, lambda there: [cli_lines.command(there, *words)]),
+        ]
         print(plans.text([*lines, "README.txt in that folder has the commands for plain pip."]), file=stream)
     if options.json:
         print(json.dumps({**plans.document(shown, []), "files": files}, indent=2))

@@ -8,14 +8,14 @@ import re
 import signal
 import sys
 
-from ortkit.checking import advice, child
-from ortkit.checking.report import Request, Shape
+from ortkit.check import advice, child
+from ortkit.check.report import Request, Shape
 from ortkit.cli import arguments, check_report, render
 from ortkit.collect.gather import DEFAULT_SECONDS
 from ortkit.collect.options import LONGEST_WAIT, introduce
 from ortkit.errors import InputError
 from ortkit.models import faults
-from ortkit.records.versions import numbers
+from ortkit.util.versions import numbers
 
 _OLDEST_PYTHON = (3, 9)
 

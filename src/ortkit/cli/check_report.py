@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from ortkit.checking.advice import advice, headline
-from ortkit.checking.report import WAYS, Agreement, Copies, Input, Report, Role, Timing
+from ortkit.check.advice import advice, headline
+from ortkit.check.report import WAYS, Agreement, Copies, Input, Report, Role, Timing
 from ortkit.cli import render
 from ortkit.cli.render import BOLD, GREEN, RED, YELLOW, styled
-from ortkit.records.text import aligned, count
+from ortkit.util.text import aligned, count
 
 _BAR_CELLS, _MOST_ROWS = 30, 12
 _BLOCKS = "▏▎▍▌▋▊▉█"

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 from ortkit.catalog import devices
 from ortkit.cli import render
+from ortkit.cluster.collect import survey
 from ortkit.cluster.groups import CPU_ONLY, UNKNOWN, ClusterReport, Group, Member
-from ortkit.cluster.survey import survey
 from ortkit.collect.options import Assumptions, check_timeout
 from ortkit.errors import InputError
-from ortkit.records.text import count, listing, printable
+from ortkit.util.text import count, listing, printable
 
 _FOR_ONE_MACHINE = {"script": "SCRIPT", "saved": "--from", "save": "--save", "markdown": "--markdown"}
 _MOST_NAMED = 8

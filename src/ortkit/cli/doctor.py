@@ -10,7 +10,7 @@ import threading
 
 from ortkit.catalog import devices
 from ortkit.cli import arguments
-from ortkit.collect import store
+from ortkit.collect import facts_file
 from ortkit.collect.options import Assumptions, examine
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts
@@ -49,13 +49,13 @@ def run(options: argparse.Namespace) -> int:
     finally:
         importing.join()
     if options.save is not None:
-        store.save(facts, options.save)
+        facts_file.save(facts, options.save)
     return _print_report(facts, options)
 
 
 def _print_report(facts: Facts, options: argparse.Namespace) -> int:
     from ortkit.cli import render
-    from ortkit.diagnosis import judge
+    from ortkit.rules import judge
 
     report = judge(facts)
     if options.json:
@@ -73,7 +73,7 @@ def _facts(options: argparse.Namespace) -> Facts:
         return examine(options.python, provider, not options.no_probe, options.timeout, options.script)
     if options.script is not None:
         raise InputError("a script is checked against an environment's files, which --from does not have")
-    facts = store.load(options.saved)
+    facts = facts_file.load(options.saved)
     if options.provider is not None and devices.parse(options.provider, [facts.provider]).name != facts.provider:
         raise InputError(f"{options.saved!r} was recorded for {facts.provider}, not {options.provider}")
     if options.no_probe:

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable, Iterator
 
 from ortkit.cli import render
-from ortkit.diagnosis.explanation import explain
 from ortkit.errors import InputError
+from ortkit.logs.explain import explain
 from ortkit.logs.text import BLOCK_BYTES
 
 

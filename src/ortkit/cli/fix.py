@@ -12,16 +12,17 @@ from ortkit.cli import arguments, notes, plans, render, undo
 from ortkit.cli.dialogue import Dialogue
 from ortkit.collect.options import Assumptions, examine, introduce
 from ortkit.collect.repairs import settings_path
-from ortkit.diagnosis import judge, recipes, shell
-from ortkit.diagnosis.prescription import prescribe
 from ortkit.errors import InputError
-from ortkit.install.exclusion import INTERRUPTIONS, locked
-from ortkit.install.fittings import Fittings
-from ortkit.install.manifest import Bundle
-from ortkit.install.repair import Repair
+from ortkit.fix.locking import INTERRUPTIONS, locked
+from ortkit.fix.manifest import Bundle
+from ortkit.fix.persistence import Fittings
+from ortkit.fix.repair import Repair
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Request
+from ortkit.remedies import cli_lines, commands
+from ortkit.remedies.report_plan import prescribe
+from ortkit.rules import judge
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +72,7 @@ class _Fix:
         report, plan, is_needed = prescribe(
             facts, Request(feed=options.feed, offered=bundle.offered if bundle else None)
         )
-        self._document.update(report.as_dict(), plan=plans.document(plan, recipes.commands(facts, plan)))
+        self._document.update(report.as_dict(), plan=plans.document(plan, commands.commands(facts, plan)))
         is_broken = report.verdict == "broken"
         if is_needed and not plan.feasible:
             say(*plans.summary(facts, plan), "", "Nothing was changed.")
@@ -97,7 +98,7 @@ class _Fix:
         journal = repair.carry_out(bundle, options.download_timeout, say)
         self._document["changed"] = True
         say(f"Done. What was replaced is saved in {journal.folder}. To take the repair back, run:")
-        say(*shell.shown(facts, lambda there: [shell.undo(there)]), "")
+        say(*cli_lines.shown(facts, lambda there: [cli_lines.undo(there)]), "")
         return self._diagnose(
             facts, [*notes.on_lasting(facts, plan, repair.fittings), *notes.on_restarting(facts)]
         ), self._document

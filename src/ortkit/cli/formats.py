@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from ortkit.diagnosis import recipes
-from ortkit.diagnosis.dialects import POSIX
-from ortkit.install import projects
-from ortkit.planning import candidates, machines
+from ortkit.fix import projects
+from ortkit.planning import candidates, synthetic_facts
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
+from ortkit.remedies import commands
+from ortkit.remedies.shells import POSIX
 
 _VENV = "/opt/venv"
 _FINDING_THEM = "# For ONNX Runtime to find NVIDIA's wheels, run `ortkit fix` afterwards, or call ortkit.preload()."
@@ -21,7 +21,7 @@ def requirements(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
     if plan.remove:
         yield f"# First uninstall: {' '.join(dict.fromkeys(found.name for found in plan.remove))}"
     yield from _on_finding_them(whole)
-    yield from recipes.default_index_requirements(whole)
+    yield from commands.default_index_requirements(whole)
     for wheel in whole.install:
         if wheel.feed:
             yield "# One file can't tie a package to an index, and the default one has another build. So then run:"
@@ -47,13 +47,13 @@ def dockerfile(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
     yield f"ENV PATH={_VENV}/bin:$PATH"
     install = ["pip", "install", "--no-cache-dir"]
     yield f"RUN {' '.join(install)} \\"
-    yield from " \\\n".join(f"    {POSIX.quote(line)}" for line in recipes.default_index_requirements(whole)).split(
+    yield from " \\\n".join(f"    {POSIX.quote(line)}" for line in commands.default_index_requirements(whole)).split(
         "\n"
     )
     for wheel in whole.install:
         if wheel.feed:
             yield f"RUN {json.dumps([*install, '--no-deps', '--index-url', wheel.feed, wheel.requirement])}"
-    site = machines.new_environment(facts, _VENV, python).interpreter.site
+    site = synthetic_facts.new_environment(facts, _VENV, python).interpreter.site
     if folders := list(dict.fromkeys(_in_site(path, facts).rpartition("/")[0] for path in plan.libraries)):
         rest = "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         yield f"ENV LD_LIBRARY_PATH={':'.join(f'{site}/{folder}' for folder in folders)}{rest}"

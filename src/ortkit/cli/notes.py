@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from ortkit.catalog import nvidia
 from ortkit.collect.repairs import constraints_url, settings_path
-from ortkit.diagnosis import shell
-from ortkit.install import pip_settings, projects
-from ortkit.install.fittings import Fittings
+from ortkit.fix import pip_settings, projects
+from ortkit.fix.persistence import Fittings
 from ortkit.planning.solver import solve
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
+from ortkit.remedies import cli_lines
+from ortkit.vendors.nvidia import catalog
 
 _NOTEBOOK_VARIABLES = ("JPY_PARENT_PID", "JPY_SESSION_NAME", "KAGGLE_KERNEL_RUN_TYPE", "DATABRICKS_RUNTIME_VERSION")
 
@@ -29,8 +29,8 @@ def on_lasting(facts: Facts, plan: Plan, fittings: Fittings) -> Iterator[str]:
             "",
             f"Warning: {variable} overrides the environment's own settings. To keep the CPU wheel out, run:",
         )
-        yield from shell.shown(
-            facts, lambda there: [shell.of(there).prepend("PIP_CONSTRAINT", constraints_url(here), " ")]
+        yield from cli_lines.shown(
+            facts, lambda there: [cli_lines.of(there).prepend("PIP_CONSTRAINT", constraints_url(here), " ")]
         )
     if project := projects.find(here):
         yield from () if project.has_the_advice else ("", *projects.advice(facts, project, plan, fittings))
@@ -41,11 +41,11 @@ def on_lasting(facts: Facts, plan: Plan, fittings: Fittings) -> Iterator[str]:
 
 def on_a_sound_environment(facts: Facts) -> Iterator[str]:
     here = facts.interpreter
-    hits = [lookup.hit for lookup in facts.lookups if lookup.hit and nvidia.product_of(lookup.soname)]
+    hits = [lookup.hit for lookup in facts.lookups if lookup.hit and catalog.product_of(lookup.soname)]
     from_wheels = [hit for hit in hits if any(found.intact(hit.path) for found in facts.distributions)]
     if here.system == "linux" and any(hit.step == here.library_variable for hit in from_wheels):
         yield from ("", "Note: NVIDIA's wheels are found only through LD_LIBRARY_PATH. To need no variable, run:")
-        yield f"  env -u LD_LIBRARY_PATH {shell.fix(facts)}"
+        yield f"  env -u LD_LIBRARY_PATH {cli_lines.fix(facts)}"
     if here.hooked and (plan := solve(facts, Request())).feasible and not plan.changes_packages:
         yield from on_lasting(facts, plan, Fittings(facts, plan))
 

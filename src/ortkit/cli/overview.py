@@ -4,28 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ortkit.catalog import nvidia
-from ortkit.diagnosis.wording import row
 from ortkit.logs.text import gist
-from ortkit.planning import situation
-from ortkit.planning.selection import select
+from ortkit.planning import queries
 from ortkit.records.facts import Facts
-from ortkit.records.paths import name_of
-from ortkit.records.text import listing
+from ortkit.rules.evidence import row
+from ortkit.util.paths import name_of
+from ortkit.util.text import listing
+from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning.selection import select
 
 
 def summary(facts: Facts) -> list[str]:
     """The first line names the interpreter."""
-    here, needs = facts.interpreter, situation.active_needs(facts)
+    here, needs = facts.interpreter, queries.active_needs(facts)
     lines = [row("python", f"{here.executable} ({here.version})")]
     if facts.build:
         cudnn = select(needs, facts.copies).copy_of("cudnn") if needs else None
         versions = {"CUDA": needs.cuda_major if needs else None, "cuDNN": cudnn.version if cudnn else None}
         parts = [f"{name} {version}" for name, version in versions.items() if version]
         lines.append(row("runtime", ", ".join([facts.label, *parts, *(facts.probe.plugins if facts.probe else ())])))
-    if facts.driver and (version := situation.driver_version(facts)):
+    if facts.driver and (version := queries.driver_version(facts)):
         lines.append(row("driver", version + (" (assumed)" if facts.assumed_driver else "")))
-    if facts.driver and (cards := situation.gpus(facts)):
+    if facts.driver and (cards := queries.gpus(facts)):
         lines.append(row("gpu", listing(card.label for card in cards) + (" (assumed)" if facts.assumed_gpus else "")))
     return lines
 
@@ -64,14 +64,14 @@ def _packages(facts: Facts) -> Iterator[str]:
         yield f"{found.label} in {found.location} ({found.installer or 'installer unknown'}{damage})"
     if module := facts.interpreter.module("onnxruntime"):
         yield f"`import onnxruntime` finds {module.path}"
-    if (needs := situation.active_needs(facts)) and needs.gpu_targets:
+    if (needs := queries.active_needs(facts)) and needs.gpu_targets:
         yield f"Its GPU code: {' '.join(needs.gpu_targets)}"
 
 
 def _lookups(facts: Facts) -> Iterator[str]:
     lookups = {lookup.soname: lookup for lookup in (*facts.lookups, *([facts.driver.lookup] if facts.driver else []))}
     for lookup in lookups.values():
-        if lookup.path and not nvidia.product_of(lookup.soname) and not nvidia.is_driver(lookup.soname):
+        if lookup.path and not catalog.product_of(lookup.soname) and not catalog.is_driver(lookup.soname):
             yield f"{lookup.soname}: {lookup.path}"
             continue
         when = "" if lookup.stage in ("import", "load") else ", on first use"

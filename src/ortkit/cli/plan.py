@@ -7,13 +7,15 @@ import json
 from collections.abc import Iterator
 
 from ortkit.cli import arguments, formats, plans
-from ortkit.collect.toolchain import read_toolchain
-from ortkit.diagnosis import recipes, shell, source_build
-from ortkit.diagnosis.prescription import plan_for, prescribe
 from ortkit.errors import InputError
-from ortkit.planning.machines import UNKNOWN_SITE
+from ortkit.planning.synthetic_facts import UNKNOWN_SITE
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
+from ortkit.remedies import cli_lines
+from ortkit.remedies import commands as recipes
+from ortkit.remedies.report_plan import plan_for, prescribe
+from ortkit.vendors.nvidia import source_build
+from ortkit.vendors.nvidia.collect.toolchain import read_toolchain
 
 _ON_WINDOWS = "For ONNX Runtime to find NVIDIA's wheels, run `ortkit fix` afterwards, or call ortkit.preload()."
 
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     facts, request = arguments.machine(options)
-    kind, facts = options.format, shell.in_cmd(facts) if options.cmd else facts
+    kind, facts = options.format, cli_lines.in_cmd(facts) if options.cmd else facts
     if kind == "dockerfile" and facts.interpreter.system != "linux":
         raise InputError(f"--format {kind} is for Linux, not {facts.interpreter.platform}")
     plan = choose(facts, request._replace(portable=kind == "dockerfile"))
@@ -48,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
         file = {"text": plans.text(body) + "\n"} if kind in formats.FILES and plan.feasible else {}
         print(json.dumps({**plans.document(plan, commands), **file}, indent=2))
     elif kind:
-        comment = "#" if kind in formats.FILES else shell.of(facts).comment
+        comment = "#" if kind in formats.FILES else cli_lines.of(facts).comment
         lead = [] if body else [next(plans.summary(facts, plan))]
         print(plans.text([*(f"{comment} {line}" for line in (*lead, *plan.reasons)), *body]))
     else:
@@ -75,9 +77,9 @@ def _how(facts: Facts, plan: Plan, request: Request, commands: list[str]) -> Ite
         yield from other_way
     elif is_here and not (request.cuda or request.cudnn):
         yield "To carry it out, so that it lasts and can be undone, run:"
-        yield from shell.shown(
-            facts, lambda there: [shell.fix(there, *(("--feed", request.feed) if request.feed else ()))]
+        yield from cli_lines.shown(
+            facts, lambda there: [cli_lines.fix(there, *(("--feed", request.feed) if request.feed else ()))]
         )
         yield "--format pip and --format uv give the commands for doing it by hand."
     else:
-        yield from ("To carry it out, run:", *shell.shown(facts, lambda there: recipes.commands(there, plan)))
+        yield from ("To carry it out, run:", *cli_lines.shown(facts, lambda there: recipes.commands(there, plan)))

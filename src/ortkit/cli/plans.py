@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ortkit.diagnosis import remedies, shell
-from ortkit.planning import candidates, situation
-from ortkit.planning.machines import UNKNOWN_SITE
+from ortkit.planning import candidates, queries
+from ortkit.planning.synthetic_facts import UNKNOWN_SITE
 from ortkit.records.facts import Facts
 from ortkit.records.findings import for_both_shells
 from ortkit.records.plans import Plan, Wheel
-from ortkit.records.text import listing, printable
+from ortkit.remedies import cli_lines, packages
+from ortkit.util.text import listing, printable
 
 
 def document(plan: Plan, commands: Sequence[str]) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def summary(facts: Facts, plan: Plan, more_rows: Iterable[tuple[str, str]] = ())
 
 def by_hand(facts: Facts, plan: Plan) -> list[str]:
     """The advice and its command, if `fix` may not carry the plan out."""
-    remedy, for_cmd = (remedies.by_hand(there, plan) for there in (facts, shell.in_cmd(facts)))
+    remedy, for_cmd = (packages.by_hand(there, plan) for there in (facts, cli_lines.in_cmd(facts)))
     return [remedy.advice, *for_both_shells([remedy.command], [for_cmd.command])] if remedy and for_cmd else []
 
 
@@ -60,11 +60,11 @@ def text(lines: Iterable[str]) -> str:
 
 
 def _machine(facts: Facts) -> str:
-    here, driver = facts.interpreter, situation.driver_version(facts)
+    here, driver = facts.interpreter, queries.driver_version(facts)
     parts = [
         f"Python {candidates.python_tag(facts)} on {here.platform}",
         *([f"driver {driver}"] if driver else []),
-        *dict.fromkeys(gpu.label for gpu in situation.gpus(facts)),
+        *dict.fromkeys(gpu.label for gpu in queries.gpus(facts)),
     ]
     return ", ".join(parts) if here.site == UNKNOWN_SITE else f"{here.executable} ({', '.join(parts)})"
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ortkit.quantization import settings
 from ortkit.quantization.api import quantize
 from ortkit.quantization.report import OutputError, QuantizationReport
-from ortkit.records.text import aligned, count, listing, printable
+from ortkit.util.text import aligned, count, listing, printable
 
 _LARGE_ERROR = 0.2
 

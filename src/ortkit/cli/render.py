@@ -9,11 +9,11 @@ from typing import TextIO
 
 from ortkit import __version__
 from ortkit.cli import overview
-from ortkit.diagnosis import occupancy
 from ortkit.records.facts import Facts
 from ortkit.records.findings import Finding, Report
 from ortkit.records.machine import Host
-from ortkit.records.text import printable
+from ortkit.util.text import printable
+from ortkit.vendors.nvidia.rules import occupancy
 
 RED, GREEN, YELLOW, BOLD = "1;31", "1;32", "1;33", "1"
 _COLOURS = {"proven": GREEN, "ready": GREEN, "no-gpu": YELLOW, "broken": RED}

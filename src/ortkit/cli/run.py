@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator, Mapping
 
 from ortkit.errors import InputError
-from ortkit.launch import program
-from ortkit.launch.ledger import Ledger, SessionEntry
-from ortkit.launch.supervision import supervise
-from ortkit.records.text import aligned, count, printable
+from ortkit.run import program
+from ortkit.run.events import Ledger, SessionEntry
+from ortkit.run.supervision import supervise
+from ortkit.util.text import aligned, count, printable
 
 _REFUSED = 1
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ortkit.cli.dialogue import Dialogue
-from ortkit.install.journal import Journal
-from ortkit.install.undo import Undo
+from ortkit.fix.journal import Journal
+from ortkit.fix.undo import Undo
 from ortkit.records.packages import Interpreter
-from ortkit.records.text import listing
+from ortkit.util.text import listing
 
 
 def last_journal(interpreter: Interpreter) -> Journal | None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ortkit.catalog import devices
-from ortkit.cluster.survey import Node
-from ortkit.diagnosis import judge
+from ortkit.cluster.collect import Node
 from ortkit.records.findings import Finding, Report
+from ortkit.rules import judge
 
 UNKNOWN, CPU_ONLY = "unknown", "cpu-only"
 _WORST_FIRST = ("broken", UNKNOWN, "no-gpu", "ready", "proven", CPU_ONLY)

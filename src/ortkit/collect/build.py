@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Sequence
 
-from ortkit.binaries import Binary, markers
-from ortkit.catalog import devices, nvidia
+from ortkit.catalog import devices
 from ortkit.catalog.devices import Device
-from ortkit.collect.loader import Loader
+from ortkit.native import Binary, markers
+from ortkit.native.loader import Loader
 from ortkit.records.libraries import Build, Needs
 from ortkit.records.packages import Interpreter
+from ortkit.vendors.nvidia import catalog
 
 _EXTENSION = "onnxruntime_pybind11_state"
 _VERSION = re.compile(rb"""\n__version__ = ["']([\w.+-]+)""")
@@ -61,14 +62,14 @@ def read_build(loader: Loader, device: Device, thorough: bool = True) -> Build |
 def read_needs(providers: Sequence[Binary], system: str, thorough: bool) -> Needs:
     """The CUDA provider comes last. Unless `thorough`, `first_use` holds all that a build might open."""
     cuda = providers[-1]
-    linked = nvidia.in_load_order(soname for provider in providers for soname in libraries_of(provider))
-    cuda_major = next(filter(None, map(nvidia.cuda_major_of, linked)), None)
+    linked = catalog.in_load_order(soname for provider in providers for soname in libraries_of(provider))
+    cuda_major = next(filter(None, map(catalog.cuda_major_of, linked)), None)
     first_use = [
-        (markers.cudnn_soname(cuda) or nvidia.cudnn_soname(_CUDNN_OF_LAZY_BUILDS, system))
+        (markers.cudnn_soname(cuda) or catalog.cudnn_soname(_CUDNN_OF_LAZY_BUILDS, system))
         if family.product == "cudnn"
         else family.soname(cuda_major, system)
-        for family in nvidia.FAMILIES.values()
-        if cuda_major and family.entry_point and not nvidia.of_family(family.name, linked)
+        for family in catalog.FAMILIES.values()
+        if cuda_major and family.entry_point and not catalog.of_family(family.name, linked)
         if not thorough or markers.mentions(cuda, family.entry_point.encode() + b"\0")
     ]
     return Needs(cuda_major, tuple(linked), tuple(first_use), markers.gpu_targets(cuda) if thorough else ())
@@ -76,7 +77,7 @@ def read_needs(providers: Sequence[Binary], system: str, thorough: bool) -> Need
 
 def libraries_of(provider: Binary) -> Sequence[str]:
     """Up to 1.15 the links to NVIDIA's libraries are cut out of a provider, and a Python file loads them instead."""
-    if any(map(nvidia.family_of, linked := (*provider.needed, *provider.delayed))):
+    if any(map(catalog.family_of, linked := (*provider.needed, *provider.delayed))):
         return linked
     script = _start_of(os.path.join(os.path.dirname(provider.path), "_ld_preload.py"))
     cuda_part = script.partition(b"ORT_CUDA_UNAVAILABLE")[0]

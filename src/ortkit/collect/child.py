@@ -1,4 +1,4 @@
-"""Runs a job of `ortkit.target` in another interpreter, within limits on time and output."""
+"""Runs a job of `ortkit.standalone` in another interpreter, within limits on time and output."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any, NamedTuple
 
 from ortkit.records.machine import Ending
-from ortkit.records.text import decoded
-from ortkit.target import enter, guard
+from ortkit.standalone import enter, guard
+from ortkit.util.text import decoded
 
 _CHUNK_BYTES, _KEPT_BYTES = 1 << 16, 1 << 22
 _DRAIN_SECONDS = 2
@@ -69,7 +69,7 @@ def run_job(
 def _unseen() -> Iterator[int]:
     """The creation flags of a child that opens no window, not even to report a DLL that is missing."""
     if sys.platform == "win32":
-        from ortkit.target import windows
+        from ortkit.standalone import windows
 
         with windows.no_dialogs():
             yield subprocess.CREATE_NO_WINDOW

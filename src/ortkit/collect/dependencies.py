@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from ortkit.binaries import Binary, DamagedBinary, markers
-from ortkit.catalog import nvidia
-from ortkit.collect.loader import Chain, Loader
+from ortkit.native import Binary, DamagedBinary, markers
+from ortkit.native.loader import Chain, Loader
 from ortkit.records.libraries import Build, Lookup, Shortfall, Stage, is_visual_cpp
-from ortkit.records.versions import numbers
+from ortkit.util.versions import numbers
+from ortkit.vendors.nvidia import catalog
 
 ZLIBWAPI = "zlibwapi.dll"
 
@@ -28,8 +28,8 @@ class Dependencies:
         for soname in build.needs.linked:  # any that are left are loaded by `_ld_preload.py`
             self._open(soname, providers[-1], "load")
         for soname in build.needs.first_use:
-            self._open(soname, providers[-1], "first use" if nvidia.product_of(soname) == "cudnn" else "optional")
-        if cudnn := nvidia.of_family("cudnn", self.lookups):
+            self._open(soname, providers[-1], "first use" if catalog.product_of(soname) == "cudnn" else "optional")
+        if cudnn := catalog.of_family("cudnn", self.lookups):
             self._open_cudnn_parts(cudnn)
 
     def library(self, soname: str) -> Binary | None:
@@ -63,19 +63,19 @@ class Dependencies:
                     breadth_first.append((library, *chain))
         for soname, caller in delayed:
             if not self._loader.is_the_system_s(soname):
-                is_vital = stage != "optional" and (nvidia.product_of(soname) or soname == ZLIBWAPI)
+                is_vital = stage != "optional" and (catalog.product_of(soname) or soname == ZLIBWAPI)
                 self._open(soname, caller, "first use" if is_vital else "optional")
 
     def _open_cudnn_parts(self, soname: str) -> None:
         cudnn = self.library(soname)
         if cudnn is None or cudnn.soname != soname:
             return
-        named = [nvidia.cudnn_part(soname, name) for name in markers.cudnn_parts(cudnn)]
+        named = [catalog.cudnn_part(soname, name) for name in markers.cudnn_parts(cudnn)]
         if not named:  # one file holds it all, as in builds before cuDNN 8
             return
         # cuDNN 9 asks for a part by its full version first, which keeps a system install together.
         full = os.path.basename(os.path.realpath(cudnn.path)).partition(soname)[2]
-        essential = nvidia.cudnn_parts_for_conv(soname)
+        essential = catalog.cudnn_parts_for_conv(soname)
         for part in dict.fromkeys([*essential, *named]):
             caller = cudnn if part in named else self.library(essential[0]) or cudnn
             self._open(part, caller, "first use" if part in essential else "optional", part + full if full else None)
@@ -93,9 +93,9 @@ def lacking(binary: Binary, soname: str, library: Binary) -> tuple[str, ...]:
         # A library with no versions at all only draws a warning from the loader.
         defined = library.defined_versions
         versions = [version for version in binary.required_versions(soname) if defined and version not in defined]
-        if versions or not (nvidia.product_of(soname) or is_visual_cpp(soname)):
+        if versions or not (catalog.product_of(soname) or is_visual_cpp(soname)):
             return tuple(versions)
-        if nvidia.is_cudnn_part(soname) and os.path.dirname(binary.path) == os.path.dirname(library.path):
+        if catalog.is_cudnn_part(soname) and os.path.dirname(binary.path) == os.path.dirname(library.path):
             return ()  # thousands of symbols, and the releases of cuDNN's parts are compared anyway
         return tuple(symbol for symbol in binary.imports.get(soname, ()) if not library.defines(symbol))
     except DamagedBinary:

@@ -6,24 +6,25 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ortkit.binaries import markers
-from ortkit.catalog import devices, nvidia
+from ortkit.catalog import devices
 from ortkit.catalog.devices import Device
 from ortkit.collect import packages, repairs
 from ortkit.collect.build import read_build
 from ortkit.collect.child import run_job
-from ortkit.collect.copies import cudnn_kernels, find_copies
 from ortkit.collect.dependencies import Dependencies
-from ortkit.collect.driver import ask_driver
 from ortkit.collect.host import read_host
 from ortkit.collect.interpreter import describe
-from ortkit.collect.loader import Loader, loader_for
+from ortkit.native import markers
+from ortkit.native.loader import Loader, loader_for
 from ortkit.records.codec import decode
 from ortkit.records.facts import Facts, Probe
 from ortkit.records.machine import Driver
 from ortkit.records.packages import Interpreter
-from ortkit.target.describe import working_folder
-from ortkit.target.providers import installed_plugins
+from ortkit.standalone.describe import working_folder
+from ortkit.standalone.providers import installed_plugins
+from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.collect.copies import cudnn_kernels, find_copies
+from ortkit.vendors.nvidia.collect.driver_probe import ask_driver
 
 DEFAULT_SECONDS = 45.0
 
@@ -111,7 +112,7 @@ def _with_libraries(facts: Facts, loader: Loader, device: Device) -> Facts:
     users = [loader.open(path) for path in build.providers] if build and build.needs else []
     facts = facts._replace(copies=find_copies(loader, users))
     for lookup in facts.lookups:
-        if lookup.path and nvidia.of_family("cudnn", [lookup.soname]):
+        if lookup.path and catalog.of_family("cudnn", [lookup.soname]):
             kernels = cudnn_kernels(loader, lookup.path, lookup.soname)
             facts = facts._replace(cudnn_targets=markers.gpu_targets(kernels) if kernels else ())
     return facts

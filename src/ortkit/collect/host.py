@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Mapping
 
-from ortkit.collect.loader import names_in
+from ortkit.native.loader import names_in
 from ortkit.records.machine import Host
 
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"

@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Sequence
 
-from ortkit.catalog import nvidia
 from ortkit.collect import interpreter
 from ortkit.collect.gather import Target, gather
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts
 from ortkit.records.machine import Gpu
 from ortkit.records.packages import Interpreter
+from ortkit.vendors.nvidia import catalog
 
 _DRIVER = re.compile(r"[1-9][0-9]{2,3}(\.[0-9]{1,3}){0,2}")
 _CAPABILITY = re.compile(r"([1-9][0-9]?)\.([0-9])|sm_?([1-9][0-9]?)([0-9])", re.IGNORECASE)
@@ -28,7 +28,7 @@ def examine(
 ) -> Facts:
     if script is None:
         return gather(_target(python, timeout), provider, probe, timeout)
-    from ortkit.collect.scripts import Script  # most runs have none, and `ast` is slow to import
+    from ortkit.collect.script.sources import Script  # most runs have none, and `ast` is slow to import
 
     code = Script(os.fspath(script))
     return code.checked(gather(_target(python, timeout)._replace(first_on_path=code.folder), provider, probe, timeout))
@@ -70,6 +70,6 @@ def _gpu(text: str) -> Gpu:
     if match := _CAPABILITY.fullmatch(text):
         capability = ".".join(filter(None, match.groups()))
         return Gpu(capability, capability)
-    if known := nvidia.capability_of(text):
+    if known := catalog.capability_of(text):
         return Gpu(text, known)
     raise InputError(f"unknown GPU {text!r}: give its compute capability, such as 8.9, or a name such as 'RTX 4090'")

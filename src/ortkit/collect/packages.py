@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ortkit.collect import record
-from ortkit.collect.loader import identity, names_in
+from ortkit.collect import wheel_record
+from ortkit.native.loader import identity, names_in
 from ortkit.records.packages import Distribution, Interpreter
 
 _MAYBE_FLAVOUR = re.compile(r".*onnxruntime.*|ort-.*nightly.*")
@@ -87,7 +87,7 @@ def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Dist
     installer = _text(listed.metadata, "INSTALLER").strip()
     maybe_flavour = _MAYBE_FLAVOUR.fullmatch(listed.name)
     is_audited = maybe_flavour or _AUDITED.fullmatch(listed.name)
-    entries = record.read(listed.metadata, only_binaries=not (maybe_flavour and hash_up_to)) if is_audited else []
+    entries = wheel_record.read(listed.metadata, only_binaries=not (maybe_flavour and hash_up_to)) if is_audited else []
     if os.path.exists(os.path.join(listed.metadata, "RECORD")):
         flavour = any(entry.path.startswith("onnxruntime/capi/") for entry in entries)
     else:
@@ -97,7 +97,7 @@ def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Dist
     checked = entries if flavour and hash_up_to else binaries
     if installer not in ("pip", "uv") and not installer.lower().startswith(("poetry", "pdm", "uv-")):
         # conda and Linux distributions patch and strip files after RECORD is written.
-        checked = [record.Entry(entry.path, "", None) for entry in checked] if flavour else []
+        checked = [wheel_record.Entry(entry.path, "", None) for entry in checked] if flavour else []
     checked = [entry if _is_hashed(entry) else entry._replace(digest="") for entry in checked]
     return Distribution(
         *listed,
@@ -105,11 +105,11 @@ def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Dist
         requires=requires,
         flavour=flavour,
         binaries=tuple(os.path.normpath(os.path.join(listed.location, entry.path)) for entry in binaries),
-        damage=tuple(record.damage(listed.location, checked, hash_up_to)),
+        damage=tuple(wheel_record.damage(listed.location, checked, hash_up_to)),
     )
 
 
-def _is_hashed(entry: record.Entry) -> bool:
+def _is_hashed(entry: wheel_record.Entry) -> bool:
     """Only what a session runs: not NumPy's modules, and not the hundreds of scripts that come with ONNX Runtime."""
     if entry.is_binary:
         return not entry.path.startswith("numpy")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from ortkit.collect.loader import names_in
+from ortkit.native.loader import names_in
 from ortkit.records.packages import Interpreter
 
 STORE = ".ortkit-fix"

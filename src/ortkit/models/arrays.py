@@ -9,11 +9,11 @@ from typing import IO, Any
 
 import numpy
 
-from ortkit.binaries.graph import Dimension, Graph, Type
 from ortkit.errors import InputError
 from ortkit.models import files
 from ortkit.models.files import AnyPath
-from ortkit.runtime.binding.elements import ELEMENTS
+from ortkit.onnx_file.graph import Dimension, Graph, Type
+from ortkit.runtime.binding.dtypes import ELEMENTS
 
 Feed = dict[str, Any]
 

@@ -6,12 +6,12 @@ import mmap
 import os
 import re
 
-from ortkit.binaries import protobuf
-from ortkit.binaries.graph import Model
 from ortkit.errors import InputError
 from ortkit.logs.text import gist
 from ortkit.models import files
 from ortkit.models.files import AnyPath
+from ortkit.onnx_file import protobuf
+from ortkit.onnx_file.graph import Model
 
 _GRAPH, _OPSETS, _LAST_FIELD = 7, 8, 40
 _NUMBERS_OF_A_MODEL = (1, 5)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ortkit.catalog import nvidia
 from ortkit.catalog.releases import Release, releases
-from ortkit.planning import holders, situation
+from ortkit.planning import pins, queries
 from ortkit.records.facts import Facts
 from ortkit.records.libraries import Needs
 from ortkit.records.plans import Request, Wheel
-from ortkit.records.text import listing
-from ortkit.records.versions import major, numbers
+from ortkit.util.text import listing
+from ortkit.util.versions import major, numbers
+from ortkit.vendors.nvidia import catalog
 
 GPU_WHEEL = "onnxruntime-gpu"
 _FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS = (2, 41)
@@ -66,7 +66,7 @@ def has_a_wheel(facts: Facts) -> bool:
 
 
 def installed(facts: Facts) -> Candidate | None:
-    build, needs, flavour = facts.build, situation.active_needs(facts), facts.active_flavour
+    build, needs, flavour = facts.build, queries.active_needs(facts), facts.active_flavour
     if build is None or needs is None:
         return None
     wheel = Wheel(flavour.name, flavour.version) if flavour else Wheel("onnxruntime", build.version)
@@ -76,7 +76,7 @@ def installed(facts: Facts) -> Candidate | None:
 def candidates(facts: Facts, request: Request) -> Iterator[Candidate]:
     """The installed build if it is whole, then the default index's releases and the feed's, each newest first."""
     current = installed(facts)
-    if current and situation.is_whole(facts) and not request.portable and GPU_WHEEL not in request.reinstall:
+    if current and queries.is_whole(facts) and not request.portable and GPU_WHEEL not in request.reinstall:
         yield current
     for release in for_this_platform(facts):
         wheel = Wheel(GPU_WHEEL, release.version, release.feed, release.megabytes)
@@ -95,13 +95,13 @@ def check(facts: Facts, request: Request, candidate: Candidate) -> None:
     for obstacle in (*_of_the_wheel(facts, candidate.release), *_of_the_toolkit(facts, request, candidate.needs)):
         raise Obstacle(obstacle)
     has_run = candidate.release is None and facts.probe and facts.probe.passed and not facts.assumes_hardware
-    is_proven = has_run and len(set(situation.gpus(facts))) <= 1
+    is_proven = has_run and len(set(queries.gpus(facts))) <= 1
     for obstacle in () if is_proven else _of_the_hardware(facts, candidate.needs):
         raise Obstacle(obstacle)
     if candidate.version in request.exclude:
         raise Obstacle("seen to fail on this machine")
     for name in (GPU_WHEEL, "onnxruntime") if candidate.release else ():
-        if pin := holders.objection(facts, name, candidate.version):
+        if pin := pins.objection(facts, name, candidate.version):
             raise Obstacle(str(pin))
 
 
@@ -126,30 +126,30 @@ def _of_the_toolkit(facts: Facts, request: Request, needs: Needs) -> Iterator[st
     cuda = needs.cuda_major
     if request.cuda and cuda != major(request.cuda):
         yield f"built for CUDA {cuda}, not {major(request.cuda)}"
-    cudnn = nvidia.of_family("cudnn", (*needs.linked, *needs.first_use))
+    cudnn = catalog.of_family("cudnn", (*needs.linked, *needs.first_use))
     if request.cudnn and cudnn and cuda:
-        given, first = numbers(request.cudnn), nvidia.first_cudnn_for(cuda)
-        if nvidia.soname_major(cudnn) != given[0]:
-            yield f"built for cuDNN {nvidia.soname_major(cudnn)}, not {given[0]}"
+        given, first = numbers(request.cudnn), catalog.first_cudnn_for(cuda)
+        if catalog.soname_major(cudnn) != given[0]:
+            yield f"built for cuDNN {catalog.soname_major(cudnn)}, not {given[0]}"
         if given < numbers(first)[: len(given)]:
             yield f"built for CUDA {cuda}, which cuDNN supports from {first}"
     for product, title, version in (("cuda", "CUDA", request.cuda), ("cudnn", "cuDNN", request.cudnn)):
-        for gpu in situation.gpus(facts) if version else ():
+        for gpu in queries.gpus(facts) if version else ():
             # Code for the first GPU of a generation runs on the later ones.
-            first = nvidia.first_release_for(product, f"{major(gpu.capability)}.0")
+            first = catalog.first_release_for(product, f"{major(gpu.capability)}.0")
             if numbers(version) < numbers(first)[: len(numbers(version))]:
                 yield f"{gpu.label} needs {title} {first} or later, not {version}"
 
 
 def _of_the_hardware(facts: Facts, needs: Needs) -> Iterator[str]:
     cuda = needs.cuda_major
-    if cuda and situation.driver_supports(facts, cuda) is False:
-        oldest, have = nvidia.oldest_driver(cuda, facts.interpreter.system), situation.driver_version(facts)
+    if cuda and queries.driver_supports(facts, cuda) is False:
+        oldest, have = catalog.oldest_driver(cuda, facts.interpreter.system), queries.driver_version(facts)
         yield f"CUDA {cuda} needs driver {oldest or 'updates'} or later" + (f", and this is {have}" if have else "")
-    if unsupported := situation.lacks_code_for(facts, needs.gpu_targets):
+    if unsupported := queries.lacks_code_for(facts, needs.gpu_targets):
         yield f"no code for {listing(gpu.label for gpu in unsupported)}"
-    oldest, newest = nvidia.gpus_of_cuda(cuda or 0)
-    for gpu in situation.gpus(facts):
+    oldest, newest = catalog.gpus_of_cuda(cuda or 0)
+    for gpu in queries.gpus(facts):
         capability = numbers(gpu.capability)
         if capability and (capability < numbers(oldest) or (newest and capability > numbers(newest))):
             yield f"CUDA {cuda} does not support {gpu.label}"

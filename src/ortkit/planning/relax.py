@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ortkit.catalog import nvidia
 from ortkit.catalog.releases import releases
-from ortkit.planning import candidates, holders, situation
+from ortkit.planning import candidates, pins, queries
 from ortkit.planning.solver import solve
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Request
-from ortkit.records.versions import numbers
-from ortkit.target.enter import OLDEST_PYTHON
+from ortkit.standalone.enter import OLDEST_PYTHON
+from ortkit.util.versions import numbers
+from ortkit.vendors.nvidia import catalog
 
 _Change = Callable[[Facts, Request], tuple[Facts, Request]]
 
@@ -64,9 +64,9 @@ def _changing_request(**changes: Any) -> _Change:
 
 
 def _drivers(facts: Facts, request: Request) -> Iterator[Relaxation]:
-    for cuda in nvidia.CUDA_MAJORS:
-        oldest = nvidia.oldest_driver(cuda, facts.interpreter.system)
-        if oldest and situation.driver_supports(facts, cuda) is False:
+    for cuda in catalog.CUDA_MAJORS:
+        oldest = catalog.oldest_driver(cuda, facts.interpreter.system)
+        if oldest and queries.driver_supports(facts, cuda) is False:
             yield Relaxation("driver", oldest, f"driver {oldest} or later", _changing_facts(assumed_driver=oldest))
 
 
@@ -103,8 +103,8 @@ def _holders(facts: Facts, request: Request) -> Iterator[Relaxation]:
         copies = tuple(copy for copy in facts.copies if copy.origin not in names)
         return _changing_facts(distributions=distributions, copies=copies)
 
-    claimed = {holders.split(requirement)[0] for found in facts.distributions for requirement in found.requires}
-    claimants = dict.fromkeys(pin.holder for name in sorted(claimed) for pin in holders.pins(facts, name))
+    claimed = {pins.split(requirement)[0] for found in facts.distributions for requirement in found.requires}
+    claimants = dict.fromkeys(pin.holder for name in sorted(claimed) for pin in pins.pins(facts, name))
     for holder in claimants:
         yield Relaxation("holder", holder.name, f"{holder.label} removed or replaced", without({holder.name}))
     if facts.distributions:
@@ -113,7 +113,7 @@ def _holders(facts: Facts, request: Request) -> Iterator[Relaxation]:
 
 
 def _gpus(facts: Facts, request: Request) -> Iterator[Relaxation]:
-    gpus = situation.gpus(facts)
+    gpus = queries.gpus(facts)
     for gpu in dict.fromkeys(gpus) if len(set(gpus)) > 1 else ():
         others = tuple(other for other in gpus if other != gpu)
         yield Relaxation("gpu", "", f"{gpu.label} left out (see --assume-gpu)", _changing_facts(assumed_gpus=others))

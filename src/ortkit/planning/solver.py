@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ortkit.catalog import nvidia
-from ortkit.planning import candidates, companions, holders, situation
+from ortkit.planning import candidates, pins, python_dependencies, queries
 from ortkit.planning.candidates import Candidate, Obstacle
-from ortkit.planning.supply import Supply
 from ortkit.records.facts import Facts
-from ortkit.records.paths import folder_of, name_of
 from ortkit.records.plans import Plan, Request
-from ortkit.records.versions import numbers
+from ortkit.util.paths import folder_of, name_of
+from ortkit.util.versions import numbers
+from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning.library_sources import Supply
 
 
 class _Trial(NamedTuple):
@@ -26,7 +26,7 @@ class _Trial(NamedTuple):
 
 def solve(facts: Facts, request: Request) -> Plan:
     """The newest release that works or, where ONNX Runtime is installed, the smallest change that does."""
-    location = situation.install_location(facts)
+    location = queries.install_location(facts)
     trials = [_try(facts, request, candidate, location) for candidate in candidates.candidates(facts, request)]
     # The first of equals wins, and that is the newest.
     best = min((trial for trial in trials if trial.plan), key=lambda trial: _cost(facts, trial), default=None)
@@ -49,7 +49,7 @@ def _try(facts: Facts, request: Request, candidate: Candidate, location: str) ->
     try:
         candidates.check(facts, request, candidate)
         supply = Supply(facts, request, candidate.needs, location)
-        others = list(companions.for_build(facts, candidate))
+        others = list(python_dependencies.for_build(facts, candidate))
     except Obstacle as obstacle:
         return _Trial(candidate, obstacle=str(obstacle))
     release, runtime = candidate.release, candidate.wheel
@@ -61,14 +61,14 @@ def _try(facts: Facts, request: Request, candidate: Candidate, location: str) ->
         runtime,
         candidate.needs,
         install=(*([runtime] if release else []), *others, *supply.install.values()),
-        remove=tuple(dict.fromkeys([*situation.in_the_way(facts, flavours, location), *supply.remove])),
-        keep=(*([] if release else [runtime]), *companions.kept(facts, candidate), *supply.keep.values()),
+        remove=tuple(dict.fromkeys([*queries.in_the_way(facts, flavours, location), *supply.remove])),
+        keep=(*([] if release else [runtime]), *python_dependencies.kept(facts, candidate), *supply.keep.values()),
         requires=release.requires if release else (),
         libraries=supply.libraries,
         folders=_folders_to_put_first(facts, supply.libraries),
     )
     changed_parts = bool(release) + len(others) + len(supply.changed_products)
-    return _Trial(candidate, companions.with_reinstalls(facts, request, plan), changed_parts=changed_parts)
+    return _Trial(candidate, python_dependencies.with_reinstalls(facts, request, plan), changed_parts=changed_parts)
 
 
 def _cost(facts: Facts, trial: _Trial) -> tuple[int, ...]:
@@ -81,7 +81,7 @@ def _cost(facts: Facts, trial: _Trial) -> tuple[int, ...]:
     # The empty wheel takes the GPU build's version, so what others ask of the CPU wheel is asked of that.
     has_cpu_wheel = any(flavour.name == "onnxruntime" for flavour in facts.flavours)
     unmet = not has_cpu_wheel and not all(
-        holders.admits(c.specifier, candidate.version) for c in holders.claims(facts, "onnxruntime")
+        pins.admits(c.specifier, candidate.version) for c in pins.claims(facts, "onnxruntime")
     )
     return (*last_resorts, unmet, trial.changed_parts, candidate.release is not None, candidate.version not in versions)
 
@@ -92,7 +92,7 @@ def _folders_to_put_first(facts: Facts, libraries: Sequence[str]) -> tuple[str, 
 
     def is_reached(path: str) -> bool:
         soname, searched = name_of(path), facts.interpreter.library_path
-        return taken[soname] == path if soname in taken else situation.is_among(facts, folder_of(path), searched)
+        return taken[soname] == path if soname in taken else queries.is_among(facts, folder_of(path), searched)
 
     if all(map(is_reached, libraries)) and not _is_scattered(facts) and not _misses_a_part(facts):
         return ()
@@ -152,14 +152,14 @@ def _unmet(facts: Facts, plan: Plan) -> Iterator[str]:
     version = (plan.runtime and plan.runtime.version) or ""
     versions = {**{wheel.name: wheel.version for wheel in plan.install if wheel.is_exact}, "onnxruntime": version}
     for name in dict.fromkeys([*versions, *(found.name for found in plan.remove)]):
-        for claim in holders.claims(facts, name):
-            if name not in versions or not holders.admits(claim.specifier, versions[name] or ""):
+        for claim in pins.claims(facts, name):
+            if name not in versions or not pins.admits(claim.specifier, versions[name] or ""):
                 yield f"Warning: {claim}, which will not hold."
 
 
 def _unknowns(facts: Facts, chosen: Candidate) -> Iterator[str]:
-    oldest = nvidia.oldest_driver(chosen.needs.cuda_major or 0, facts.interpreter.system)
-    if oldest and situation.driver_supports(facts, chosen.needs.cuda_major) is None:
+    oldest = catalog.oldest_driver(chosen.needs.cuda_major or 0, facts.interpreter.system)
+    if oldest and queries.driver_supports(facts, chosen.needs.cuda_major) is None:
         yield f"No driver is known. This plan needs {oldest} or later; --assume-driver plans for an older one."
-    if chosen.needs.gpu_targets and not any(gpu.capability for gpu in situation.gpus(facts)):
+    if chosen.needs.gpu_targets and not any(gpu.capability for gpu in queries.gpus(facts)):
         yield "No GPU is known; --assume-gpu makes sure that the plan has code for one."

@@ -13,7 +13,7 @@ from ortkit.models.files import AnyPath
 from ortkit.quantization import memory, requirements, signals, sizes, storage
 from ortkit.quantization.report import QuantizationReport
 from ortkit.quantization.settings import COMPARED_SAMPLES, Method, Names, Scheme, Scope, Settings
-from ortkit.runtime import libraries, request
+from ortkit.runtime import loading, provider_args
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -110,6 +110,6 @@ def _load_libraries(settings: Settings) -> None:
     requirements.insist_on("quantization", requirements.EXTRA)
     if settings.preprocess:
         requirements.insist_on("pre-processing", ["sympy"])
-    libraries.import_onnxruntime(request.resolve("cpu" if settings.device == "auto" else settings.device))
+    loading.import_onnxruntime(provider_args.resolve("cpu" if settings.device == "auto" else settings.device))
     for module in ("onnx", "onnxruntime.quantization"):
         requirements.imported(module)

@@ -17,7 +17,7 @@ from ortkit.quantization import graphs, histogram, memory, preparation, sizes, w
 from ortkit.quantization.observers import observing
 from ortkit.quantization.samples import Sample, Samples
 from ortkit.quantization.sessions import Sessions, run
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
 
 _OPSET_THAT_FOLLOWS_RESHAPE = 14
 _BYTES_OF_A_SESSION, _BYTES_OF_A_NODE = 24 << 20, 40_000

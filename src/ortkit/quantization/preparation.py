@@ -16,7 +16,7 @@ from ortkit.quantization.quiet import quiet
 from ortkit.quantization.sessions import Sessions
 from ortkit.quantization.settings import Scheme
 from ortkit.quantization.weights import is_external
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
 
 SYMBOLIC_INFERENCE = "onnxruntime.tools.symbolic_shape_infer"
 _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"}

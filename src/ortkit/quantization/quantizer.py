@@ -21,7 +21,7 @@ from ortkit.quantization import graphs
 from ortkit.quantization.quiet import quiet
 from ortkit.quantization.ranges import Range
 from ortkit.quantization.settings import Scheme
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
 
 _QUANTIZERS = {"qdq": QDQQuantizer, "qoperator": ONNXQuantizer}
 _TYPES = {member.name[1:].lower(): member for member in QuantType}

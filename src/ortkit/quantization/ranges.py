@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ortkit.collect import documents
 from ortkit.errors import InputError
 from ortkit.models import files
 from ortkit.quantization.settings import Method
+from ortkit.util import documents
 
 Range = tuple[float, float]
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ortkit.errors import OrtkitError
-from ortkit.records.text import listing
+from ortkit.util.text import listing
 
 EXTRA = ("onnx", "tqdm")
 

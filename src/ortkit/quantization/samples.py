@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from ortkit.binaries.graph import Graph
 from ortkit.errors import InputError
 from ortkit.models import arrays
 from ortkit.models.arrays import Feed
+from ortkit.onnx_file.graph import Graph
 
 _SUFFIXES = (".npz", ".npy")
 

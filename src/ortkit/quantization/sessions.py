@@ -14,9 +14,9 @@ from ortkit.errors import InputError, OrtkitError
 from ortkit.logs.scan import recognise
 from ortkit.models import faults
 from ortkit.quantization.samples import Sample
-from ortkit.runtime import libraries, request
+from ortkit.runtime import loading, provider_args
 from ortkit.runtime.session import Session
-from ortkit.target import model as probe
+from ortkit.standalone import model as probe
 
 _ONLY_FATAL = 4
 """Errors are raised, so they need not be logged too."""
@@ -45,7 +45,7 @@ class Sessions:
         except OrtkitError:
             raise
         except Exception as error:  # the model is ours, so the fault is the device's
-            libraries.fail(request.resolve(session.device), error)
+            loading.fail(provider_args.resolve(session.device), error)
         return session.device
 
     def open(self, skeleton: Any, device: str, options: Any = None) -> Session:

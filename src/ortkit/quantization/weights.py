@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
-from ortkit.binaries import protobuf
 from ortkit.errors import InputError
+from ortkit.onnx_file import protobuf
 from ortkit.quantization import graphs, storage
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9

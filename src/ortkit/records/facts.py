@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Optional
 from ortkit.records.libraries import Build, Copy, Lookup, Shortfall
 from ortkit.records.machine import Driver, Ending, Gpu, Host
 from ortkit.records.packages import Distribution, Interpreter
-from ortkit.records.paths import folder_of
+from ortkit.util.paths import folder_of
 
 
 class Probe(NamedTuple):

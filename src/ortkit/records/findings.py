@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from ortkit.records.text import printable
+from ortkit.util.text import printable
 
 Severity = Literal["error", "warning", "info"]
 Verdict = Literal["proven", "ready", "no-gpu", "broken"]

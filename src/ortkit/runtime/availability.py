@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 
-from ortkit.runtime import libraries
-from ortkit.runtime.automatic import has_nvidia_gpu
-from ortkit.runtime.inspection import Inspection
-from ortkit.runtime.request import resolve
-from ortkit.target.providers import load_libraries
+from ortkit.runtime import loading
+from ortkit.runtime.auto_device import has_nvidia_gpu
+from ortkit.runtime.preflight import Inspection
+from ortkit.runtime.provider_args import resolve
+from ortkit.standalone.providers import load_libraries
 
 
 def available(device: str = "cuda") -> bool:
@@ -22,7 +22,7 @@ def available(device: str = "cuda") -> bool:
 
 def require(device: str = "cuda") -> None:
     """Raises `DeviceError` unless a test model runs on the device; then loads the device's libraries here."""
-    libraries.prove_and_load(resolve(device))
+    loading.prove_and_load(resolve(device))
 
 
 def preload(device: str = "cuda") -> tuple[str, ...]:
@@ -32,7 +32,7 @@ def preload(device: str = "cuda") -> tuple[str, ...]:
     """
     wanted = resolve(device)
     inspection = Inspection(wanted)
-    found = libraries.libraries_for(inspection)
+    found = loading.libraries_for(inspection)
     if found.is_complete:
         with contextlib.suppress(OSError):
             load_libraries(found.paths)
@@ -40,5 +40,5 @@ def preload(device: str = "cuda") -> tuple[str, ...]:
                 return found.paths
     if wanted.libraries and not has_nvidia_gpu():
         return ()
-    libraries.prepare(wanted)
+    loading.prepare(wanted)
     return found.paths

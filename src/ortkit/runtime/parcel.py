@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ortkit.errors import OrtkitError
 from ortkit.runtime import weights
-from ortkit.runtime.request import Provider
+from ortkit.runtime.provider_args import Provider
 from ortkit.runtime.settings import Settings
 from ortkit.runtime.source import Source
 

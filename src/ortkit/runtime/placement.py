@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ortkit.errors import OrtkitError
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
 
 _SWITCH = "session.record_ep_graph_assignment_info"
 _FIRST_RELEASE = (1, 24)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ortkit.records.packages import Interpreter, Module
-from ortkit.target import describe
+from ortkit.standalone import describe
 
 
 def this_process() -> Interpreter:

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any, Union
 from ortkit.catalog import devices
 from ortkit.catalog.devices import Device
 from ortkit.errors import BindingError, DeviceError, InputError, OrtkitError
-from ortkit.runtime import libraries, placement, request
-from ortkit.runtime.cuda import driver
-from ortkit.runtime.cuda import providers as cuda_providers
-from ortkit.runtime.cuda.driver import CudaError
-from ortkit.runtime.cuda.streams import ComputeStream
+from ortkit.runtime import loading, placement, provider_args
 from ortkit.runtime.locks import lock_of
-from ortkit.runtime.request import CPU, Provider, Request
+from ortkit.runtime.provider_args import CPU, Provider, Request
 from ortkit.runtime.source import Source
-from ortkit.target.providers import NoRetry, ProviderUnavailable, insist, is_model_error, release_of, route
+from ortkit.standalone.providers import NoRetry, ProviderUnavailable, insist, is_model_error, release_of, route
+from ortkit.vendors.nvidia.cuda import driver
+from ortkit.vendors.nvidia.cuda import providers as cuda_providers
+from ortkit.vendors.nvidia.cuda.driver import CudaError
+from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
 if TYPE_CHECKING:
     from ortkit.runtime.binding.binding import Binding
-    from ortkit.runtime.binding.fresh import FreshCall
-    from ortkit.runtime.cuda.gpus import Gpu
+    from ortkit.runtime.binding.single_call import FreshCall
     from ortkit.runtime.parcel import Parcel
+    from ortkit.vendors.nvidia.cuda.gpus import Gpu
 
 _Providers = Sequence[Union[str, tuple[str, Mapping[Any, Any]]]]
 _Options = Union[Sequence[Mapping[Any, Any]], Mapping[Any, Any]]
@@ -43,7 +43,7 @@ class _Unimportable:
 
 def _inference_session() -> Any:
     try:
-        return libraries.import_onnxruntime().InferenceSession
+        return loading.import_onnxruntime().InferenceSession
     except DeviceError:
         return _Unimportable
 
@@ -77,22 +77,22 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
     ) -> None:
         create, of_a_subclass = super().__init__, set(vars(self))
         model = keywords.pop("path_or_bytes", model)
-        request.refuse_slips(sess_options, keywords)
+        provider_args.refuse_slips(sess_options, keywords)
         if not (isinstance(sync, str) and sync in ("device", "stream")):
             raise InputError(f"sync is 'device' or 'stream', not {sync!r}")
         self._source, self._keywords, self.sync = Source.of(model), keywords, sync
         if not providers and device is None and getattr(sess_options, "has_providers", bool)():
-            self._ort = libraries.import_onnxruntime()
+            self._ort = loading.import_onnxruntime()
             placement.record(self._ort, sess_options)
             create(model, sess_options, **keywords)  # devices that were added to the options never fail quietly
             self._settle(Request(devices.named(self.get_providers()[0]), []), [])
         else:
-            wanted = request.read(device, providers, provider_options)
-            self._ort = libraries.prepare(wanted.device)
+            wanted = provider_args.read(device, providers, provider_options)
+            self._ort = loading.prepare(wanted.device)
             options = self._ort.SessionOptions() if sess_options is None else sess_options
             placement.record(self._ort, options)
             self._start(wanted, options, lambda routed: create(model, options, routed, **keywords))
-        is_automatic = not providers and not provider_options and request.is_automatic(device)
+        is_automatic = not providers and not provider_options and provider_args.is_automatic(device)
         self._may_choose_again = is_automatic and self.device == "cpu"
         self._attributes = {*vars(self), "_attributes", "_fresh_call"} - of_a_subclass
 
@@ -107,7 +107,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
 
     def __setstate__(self, state: tuple[Parcel, dict[str, Any]]) -> None:
         parcel, of_a_subclass = state
-        ort = libraries.import_onnxruntime(request.read(None, parcel.providers, None).device)
+        ort = loading.import_onnxruntime(provider_args.read(None, parcel.providers, None).device)
         model, settings = parcel.model_and_settings()
 
         def make(dimensions: Mapping[str, int]) -> None:
@@ -145,7 +145,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         input shapes gets a captured graph. Raises `BindingError` for what can't be bound or captured.
         """
         from ortkit.runtime.binding.binding import Binding
-        from ortkit.runtime.binding.checked import CheckedCalls
+        from ortkit.runtime.binding.validated_path import CheckedCalls
 
         if not isinstance(max_graphs, int) or max_graphs < 1:
             raise BindingError("max_graphs", "a positive integer", repr(max_graphs))
@@ -157,9 +157,9 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
     @functools.cached_property
     def _fresh_call(self) -> FreshCall:
         from ortkit.runtime.binding.engine import Engine  # a session that is only `run` never needs these
-        from ortkit.runtime.binding.fresh import FreshCall
         from ortkit.runtime.binding.ordering import Sync
-        from ortkit.runtime.binding.recipe import Recipe
+        from ortkit.runtime.binding.session_config import Recipe
+        from ortkit.runtime.binding.single_call import FreshCall
 
         with self._lock:
             engine = Engine.of(self, Recipe.of(self, self._source, self._started_with, self._keywords))
@@ -173,11 +173,11 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
     def set_providers(self, providers: _Providers | None = None, provider_options: _Options | None = None) -> None:
         """Makes the session anew, as strictly as the constructor does. If that fails, it stays where it was."""
         wanted, options, reset = (
-            request.read(None, providers, provider_options),
+            provider_args.read(None, providers, provider_options),
             self._sess_options_initial,
             super().set_providers,
         )
-        libraries.prepare(wanted.device)
+        loading.prepare(wanted.device)
         self.__dict__.pop("_fresh_call", None)
         try:
             self._start(wanted, options, reset)
@@ -192,7 +192,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
                 self._wait_for_values(input_feed)
                 return super().run(output_names, input_feed, run_options)
         except Exception as error:
-            libraries.fail_at_run(self._request.device, error)
+            loading.fail_at_run(self._request.device, error)
 
     def run_with_ort_values(self, output_names: Any, input_dict_ort_values: Any, run_options: Any = None) -> Any:
         with self._lock:
@@ -204,7 +204,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
             with self._lock:
                 return super().run_with_iobinding(iobinding, run_options)
         except Exception as error:
-            libraries.fail_at_run(self._request.device, error)
+            loading.fail_at_run(self._request.device, error)
 
     def _wait_for_values(self, feed: Any) -> None:
         """An `OrtValue` may be a result in stream order, which is complete only for CUDA's default stream."""
@@ -224,7 +224,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         except Exception as error:
             if first[0] == CPU or is_model_error(error):
                 raise
-            libraries.fail(wanted.device, error, is_device_fault=isinstance(error, ProviderUnavailable))
+            loading.fail(wanted.device, error, is_device_fault=isinstance(error, ProviderUnavailable))
         self._settle(wanted, started_with)
         with contextlib.suppress(OrtkitError):
             if first[0] != CPU and list(self.placement) == [CPU]:
@@ -250,7 +250,7 @@ def _can_join(device: Device, provider: str) -> bool:
     other = devices.named(provider)
     try:
         if other.libraries and provider not in device.providers:
-            libraries.prove_and_load(other)
+            loading.prove_and_load(other)
     except DeviceError as error:
         warnings.warn(f"{provider} is left out: {error.findings[0].message}", stacklevel=5)
         return False

@@ -9,7 +9,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
-from ortkit.target.providers import plugin_devices
+from ortkit.standalone.providers import plugin_devices
 
 _KEY = re.compile(rb"\0((?:session|optimization|ep|mlas)\.[\w.]+)(?=\0)")
 # In some builds these stand only in a provider's library, or are folded into instructions.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy
 
-from ortkit.binaries.digests import sha256_of
-from ortkit.binaries.graph import Model
-from ortkit.binaries.protobuf import Malformed, Message
+from ortkit.onnx_file.graph import Model
+from ortkit.onnx_file.protobuf import Malformed, Message
+from ortkit.util.digests import sha256_of
 
 
 def structure_of(content: bytes) -> Model | None:

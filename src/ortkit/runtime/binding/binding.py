@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ortkit.errors import BindingError
-from ortkit.runtime.binding.checked import CheckedCalls
-from ortkit.runtime.binding.fresh import FreshCall
-from ortkit.runtime.binding.routine import WrongGuess
+from ortkit.runtime.binding.fast_path import WrongGuess
+from ortkit.runtime.binding.single_call import FreshCall
+from ortkit.runtime.binding.validated_path import CheckedCalls
 from ortkit.runtime.locks import NO_LOCK, Nested
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ortkit.runtime.binding import memory
 from ortkit.runtime.binding.views import ANY_GPU, WEBGPU, Place, View
-from ortkit.runtime.cuda import driver
+from ortkit.vendors.nvidia.cuda import driver
 
 
 def device_holding(address: int) -> int | None:

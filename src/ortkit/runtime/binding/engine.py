@@ -17,17 +17,17 @@ import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 
 from ortkit.catalog import devices
-from ortkit.runtime import libraries
-from ortkit.runtime.binding import failures, homes, memory
+from ortkit.runtime import loading
+from ortkit.runtime.binding import failures, io_devices, memory
 from ortkit.runtime.binding.arguments import Arguments
-from ortkit.runtime.binding.recipe import Recipe
 from ortkit.runtime.binding.run_options import NO_GRAPH, Options
+from ortkit.runtime.binding.session_config import Recipe
 from ortkit.runtime.binding.signature import Signature
 from ortkit.runtime.binding.views import HOST, WEBGPU, Place, View
-from ortkit.runtime.cuda import gpus, providers
-from ortkit.runtime.cuda.streams import ComputeStream
 from ortkit.runtime.locks import lock_of
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
+from ortkit.vendors.nvidia.cuda import gpus, providers
+from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
 if TYPE_CHECKING:
     from ortkit.runtime.binding.ordering import Order
@@ -50,12 +50,12 @@ class Engine:
         if self.gpu:
             self.lock = providers.lock_for(self.native, self.gpu, recipe.providers)
         self.stream = self.lock if isinstance(self.lock, ComputeStream) else None
-        graph = None if homes.is_on_host(session) else NO_GRAPH  # which each run takes time to parse
+        graph = None if io_devices.is_on_host(session) else NO_GRAPH  # which each run takes time to parse
         self.options = Options.of(graph)
         self.tentative_options = Options.of(graph, quiet=True)
         """For a run on outputs of a guessed shape, whose failure may be no news."""
-        self.input_homes = homes.of_inputs(session, self.place)
-        self.output_homes = homes.of_outputs(session, self.place)
+        self.input_homes = io_devices.of_inputs(session, self.place)
+        self.output_homes = io_devices.of_outputs(session, self.place)
         """Where the model itself reads or writes each tensor, as far as this release tells."""
         self.memory = functools.cache(memory.new_memory)
         """Returns a place's memory, with a pool that only this engine's calls use."""
@@ -73,7 +73,9 @@ class Engine:
 
     @functools.cached_property
     def copies_on_default_stream(self) -> bool:
-        return homes.copies_on_default_stream(self.native, self.signature, self.output_homes, self.memory(self.place))
+        return io_devices.copies_on_default_stream(
+            self.native, self.signature, self.output_homes, self.memory(self.place)
+        )
 
     def reaches(self, place: Place) -> bool:
         return place in (HOST, self.place)
@@ -118,7 +120,7 @@ class Engine:
         conflict = self.signature.conflict(inputs)
         if conflict and re.search("(?i)shape|broadcast|dimension|mismatch|axis", str(error)):
             raise conflict from error
-        libraries.fail_at_run(devices.named(self.recipe.provider), error)
+        loading.fail_at_run(devices.named(self.recipe.provider), error)
 
     def output(self, order: Order, name: str, value: Any, place: Place) -> View:
         """Returns the view of an output that ONNX Runtime has allocated."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnxruntime
 
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
 
 logger = logging.getLogger(__name__)
 

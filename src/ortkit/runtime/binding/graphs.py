@@ -17,12 +17,12 @@ from ortkit.runtime.binding import failures, rehearsal
 from ortkit.runtime.binding.arguments import Arguments
 from ortkit.runtime.binding.engine import Engine, Views
 from ortkit.runtime.binding.ordering import Order
-from ortkit.runtime.binding.recipe import CAPTURES
 from ortkit.runtime.binding.run_options import Options
+from ortkit.runtime.binding.session_config import CAPTURES
 from ortkit.runtime.binding.views import HOST, WEBGPU, Place, View
-from ortkit.runtime.cuda import driver, gate
-from ortkit.runtime.cuda.graph_thread import GraphThread
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
+from ortkit.vendors.nvidia.cuda import driver, gate
+from ortkit.vendors.nvidia.cuda.graph_thread import GraphThread
 
 # In earlier releases any later run of a session may free or reuse memory that its CUDA graphs have recorded.
 _CUDA_GRAPHS_SHARE_A_SESSION = release_of(onnxruntime) >= (1, 32)

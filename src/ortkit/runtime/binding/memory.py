@@ -11,11 +11,11 @@ from typing import Any
 import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import HOST, Place, Shape, View
-from ortkit.runtime.cuda import driver, gpus
-from ortkit.runtime.cuda.pool import Pool
 from ortkit.runtime.locks import lock_of
+from ortkit.vendors.nvidia.cuda import driver, gpus
+from ortkit.vendors.nvidia.cuda.pool import Pool
 
 TAKES_ONNX_TYPES = hasattr(native.OrtValue, "ortvalue_from_shape_and_onnx_type")
 """From 1.20. Until then memory can be described only by a type of NumPy's own."""

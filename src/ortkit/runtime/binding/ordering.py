@@ -21,10 +21,10 @@ from ortkit.runtime.binding.memory import Copy
 from ortkit.runtime.binding.run_options import Options
 from ortkit.runtime.binding.tensors import Destination, Given
 from ortkit.runtime.binding.views import HOST, Place, View
-from ortkit.runtime.cuda import driver, gpus
-from ortkit.runtime.cuda.driver import DEFAULT_STREAM, PER_THREAD_STREAM
-from ortkit.runtime.cuda.streams import ComputeStream
-from ortkit.target.providers import release_of
+from ortkit.standalone.providers import release_of
+from ortkit.vendors.nvidia.cuda import driver, gpus
+from ortkit.vendors.nvidia.cuda.driver import DEFAULT_STREAM, PER_THREAD_STREAM
+from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
 # Earlier releases give back the pinned memory of kernels such as Concat's only in a run that the host waits for.
 _MOST_QUEUED_RUNS = 2048 if release_of(onnxruntime) < (1, 32) else float("inf")

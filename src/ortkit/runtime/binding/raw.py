@@ -9,8 +9,8 @@ from typing import Any
 import numpy
 
 from ortkit.errors import BindingError
-from ortkit.runtime.binding import elements
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding import dtypes
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import HOST, Place, Shape, View
 
 
@@ -44,10 +44,10 @@ def _shape(shape: Any) -> Shape:
 
 
 def _element(dtype: Any) -> Element:
-    element = elements.named(str(dtype))
+    element = dtypes.named(str(dtype))
     if not element.onnx_code and dtype is not None:
         try:
-            element = elements.of_dtype(numpy.dtype(dtype)) if numpy.dtype(dtype).isnative else element
+            element = dtypes.of_dtype(numpy.dtype(dtype)) if numpy.dtype(dtype).isnative else element
         except TypeError:
             raise _refusal("a NumPy dtype, or a name such as 'bfloat16'", dtype) from None
     if not element.onnx_code:

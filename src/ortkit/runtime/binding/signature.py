@@ -7,11 +7,11 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ortkit.binaries.graph import input_types
-from ortkit.binaries.protobuf import Malformed, Message
 from ortkit.errors import BindingError, OrtkitError
-from ortkit.runtime.binding import elements
-from ortkit.runtime.binding.elements import Element
+from ortkit.onnx_file.graph import input_types
+from ortkit.onnx_file.protobuf import Malformed, Message
+from ortkit.runtime.binding import dtypes
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import Shape, View
 from ortkit.runtime.source import Source
 
@@ -30,7 +30,7 @@ class Port(NamedTuple):
     @classmethod
     def of(cls, role: str, name: str, type: str, dims: Iterable[int | str | None] = ()) -> Port:
         known = tuple(None if isinstance(size, int) and size < 0 else size for size in dims)
-        return cls(role, name, type, elements.BY_ONNX_TYPE.get(type) or Element(type), known)
+        return cls(role, name, type, dtypes.BY_ONNX_TYPE.get(type) or Element(type), known)
 
     @property
     def is_numeric(self) -> bool:

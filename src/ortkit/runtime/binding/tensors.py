@@ -10,11 +10,11 @@ import onnxruntime
 from ortkit.runtime.binding import memory
 from ortkit.runtime.binding.adapters import NUMPY, ORTVALUE, adapter_for
 from ortkit.runtime.binding.adapters.base import Adapter, Locator
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.signature import Port
 from ortkit.runtime.binding.views import ANY_GPU, HOST, Place, View
-from ortkit.runtime.cuda import driver
+from ortkit.vendors.nvidia.cuda import driver
 
 if TYPE_CHECKING:
     from ortkit.runtime.binding.ordering import Order

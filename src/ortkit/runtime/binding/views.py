@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 
 Shape = tuple[int, ...]
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from ortkit.errors import OrtkitError
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import Shape, View
-from ortkit.runtime.cuda.streams import ComputeStream
+from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
 Locator = Callable[[Any], int]
 """Gives the address of a tensor that is in all else like a known one, and 0 for any other object."""

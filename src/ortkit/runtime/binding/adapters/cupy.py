@@ -6,11 +6,11 @@ import sys
 from collections.abc import Hashable
 from typing import Any
 
-from ortkit.runtime.binding import elements
+from ortkit.runtime.binding import dtypes
 from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Allocator, Locator, Stream, StreamAdapter, is_from
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import Place, Shape, View
-from ortkit.runtime.cuda.driver import DEFAULT_STREAM
+from ortkit.vendors.nvidia.cuda.driver import DEFAULT_STREAM
 
 
 class CuPyAdapter(StreamAdapter):
@@ -18,7 +18,7 @@ class CuPyAdapter(StreamAdapter):
         return is_from(kind, "cupy", "ndarray")
 
     def view(self, tensor: Any) -> View:
-        element, place = elements.of_dtype(tensor.dtype), Place("cuda", tensor.device.id)
+        element, place = dtypes.of_dtype(tensor.dtype), Place("cuda", tensor.device.id)
         flaw = None if tensor.flags.c_contiguous else NOT_CONTIGUOUS
         return View(tensor.data.ptr, tensor.shape, element, place, tensor, None, flaw)
 

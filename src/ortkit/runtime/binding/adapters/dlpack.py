@@ -7,13 +7,13 @@ import ctypes
 from typing import Any
 
 from ortkit.errors import OrtkitError
-from ortkit.runtime.binding import elements, memory
+from ortkit.runtime.binding import dtypes, memory
 from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter
 from ortkit.runtime.binding.adapters.numpy import NumPyAdapter
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import HOST, Place, Shape, View
-from ortkit.runtime.cuda import gpus
-from ortkit.runtime.cuda.streams import ComputeStream
+from ortkit.vendors.nvidia.cuda import gpus
+from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
 _PINNED_BY_CUDA = 3
 _HOST_DEVICES = (1, _PINNED_BY_CUDA, 11)  # the last is pinned by ROCm
@@ -103,7 +103,7 @@ def _read(tensor: Any, **options: int) -> tuple[View, Shape | None]:
         header, flags = versioned.tensor, versioned.flags
     else:
         header, flags = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
-    element = elements.BY_DLPACK_TYPE.get((header.code, header.bits)) if header.lanes == 1 else None
+    element = dtypes.BY_DLPACK_TYPE.get((header.code, header.bits)) if header.lanes == 1 else None
     element = element or Element(f"DLPack's type {header.code} of {header.lanes} x {header.bits} bits")
     width, shape = element.bits // 8, tuple(header.shape[: header.ndim])
     strides = tuple(width * stride for stride in header.strides[: header.ndim]) if header.strides else None

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy
 
-from ortkit.runtime.binding import cuda, elements, memory
+from ortkit.runtime.binding import cuda, dtypes, memory
 from ortkit.runtime.binding.adapters.base import Adapter, is_from
 from ortkit.runtime.binding.adapters.dlpack import DLPackAdapter
 from ortkit.runtime.binding.adapters.numpy import NumPyAdapter
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import HOST, Place, View
 
 _NUMPY, _DLPACK = NumPyAdapter(), DLPackAdapter()
@@ -25,7 +25,7 @@ class JaxAdapter(Adapter):
 
     def view(self, tensor: Any) -> View:
         device, *others = tensor.block_until_ready().devices()
-        element = elements.of_dtype(tensor.dtype)
+        element = dtypes.of_dtype(tensor.dtype)
         if device.platform == "cpu" and not others:
             view = _NUMPY.view(numpy.asarray(tensor))
         elif "cuda" in device.client.platform_version.lower() and not others and element.bits >= 8:

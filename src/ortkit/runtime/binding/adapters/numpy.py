@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy
 
-from ortkit.runtime.binding import elements
+from ortkit.runtime.binding import dtypes
 from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter, Locator, Probe
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import HOST, View
 
 # An array's data pointer follows the object's header. Every compiled extension relies on that, and reading it there
@@ -29,7 +29,7 @@ class NumPyAdapter(Adapter):
 
     def view(self, tensor: Any) -> View:
         array = numpy.asarray(tensor)
-        element = elements.of_dtype(array.dtype)
+        element = dtypes.of_dtype(array.dtype)
         address = address_of(array)
         is_writable = array.flags.num & _WRITEABLE != 0 and isinstance(tensor, numpy.ndarray)
         return View(address, array.shape, element, HOST, array, None, _flaw(array, element), is_writable)
@@ -63,7 +63,7 @@ class NumPyAdapter(Adapter):
     def holds(self, element: Element, like: Any) -> bool:
         if element.dtype is not None:
             return True
-        uses_ml_dtypes = like is not None and elements.of_dtype(like.dtype).dtype is None
+        uses_ml_dtypes = like is not None and dtypes.of_dtype(like.dtype).dtype is None
         return uses_ml_dtypes and hasattr(sys.modules.get("ml_dtypes"), element.name)
 
     def wrap(self, view: View, like: Any = None) -> Any:

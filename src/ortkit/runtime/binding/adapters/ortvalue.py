@@ -8,9 +8,9 @@ from typing import Any
 from onnxruntime import OrtValue
 
 from ortkit.errors import OrtkitError
-from ortkit.runtime.binding import cuda, elements, memory
+from ortkit.runtime.binding import cuda, dtypes, memory
 from ortkit.runtime.binding.adapters.base import Adapter, Locator, Probe
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import WEBGPU, Place, View
 from ortkit.runtime.locks import lock_of
 
@@ -25,7 +25,7 @@ class OrtValueAdapter(Adapter):
         value = tensor._get_c_value()
         if not (value.has_value() and value.is_tensor()):
             raise OrtkitError("it holds no dense tensor")
-        element = elements.BY_ONNX_TYPE.get(value.data_type()) or Element(value.data_type())
+        element = dtypes.BY_ONNX_TYPE.get(value.data_type()) or Element(value.data_type())
         source = tensor._numpy_obj  # `ortvalue_from_numpy` shares its memory
         is_writable = source is None or source.flags.writeable
         place = _place(tensor)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ortkit.runtime.binding.adapters.base import Adapter, Locator
 from ortkit.runtime.binding.adapters.numpy import NumPyAdapter
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.raw import RawTensor
 from ortkit.runtime.binding.views import HOST, View
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ortkit.errors import OrtkitError
-from ortkit.runtime.binding import cuda, elements
+from ortkit.runtime.binding import cuda, dtypes
 from ortkit.runtime.binding.adapters.base import (
     NOT_CONTIGUOUS,
     Allocator,
@@ -18,9 +18,9 @@ from ortkit.runtime.binding.adapters.base import (
     StreamAdapter,
     is_from,
 )
-from ortkit.runtime.binding.elements import Element
+from ortkit.runtime.binding.dtypes import Element
 from ortkit.runtime.binding.views import HOST, Place, Shape, View
-from ortkit.runtime.cuda.driver import DEFAULT_STREAM
+from ortkit.vendors.nvidia.cuda.driver import DEFAULT_STREAM
 
 _read_layout = operator.attrgetter("shape", "dtype")
 
@@ -30,7 +30,7 @@ class TorchAdapter(StreamAdapter):
         return is_from(kind, "torch", "Tensor")
 
     def view(self, tensor: Any) -> View:
-        element = elements.named(str(tensor.dtype).removeprefix("torch."))
+        element = dtypes.named(str(tensor.dtype).removeprefix("torch."))
         if element.bits < 8:
             raise OrtkitError(f"PyTorch does not define how {element.name} is stored")
         address = tensor.data_ptr()
@@ -91,7 +91,7 @@ class TorchAdapter(StreamAdapter):
             return self.empty(view.shape, view.element, like)
         torch = sys.modules["torch"]
         dtype = getattr(torch, view.element.name)
-        bits = view._replace(element=elements.named(f"int{view.element.bits}"))  # every release can import these
+        bits = view._replace(element=dtypes.named(f"int{view.element.bits}"))  # every release can import these
         if view.place == HOST:
             return torch.from_numpy(bits.carried()).view(dtype).to(like.device)
         return torch.as_tensor(cuda.CudaArrayExport(bits), device=like.device).view(dtype)

@@ -1,0 +1,39 @@
+"""`ortkit.diagnose` and `ortkit.explain`: the findings for an environment, and for a log."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from ortkit.collect.gather import DEFAULT_SECONDS
+from ortkit.collect.options import Assumptions, examine
+from ortkit.errors import InputError
+from ortkit.logs import explain as explanation
+from ortkit.logs.text import BLOCK_BYTES
+from ortkit.records.findings import Finding, Report
+from ortkit.rules import judge
+
+
+def diagnose(
+    python: str | os.PathLike[str] | None = None,
+    *,
+    provider: str = "cuda",
+    probe: bool = True,
+    assume_driver: str | None = None,
+    assume_gpu: str | Sequence[str] | None = None,
+    timeout: float = DEFAULT_SECONDS,
+    script: str | os.PathLike[str] | None = None,
+) -> Report:
+    """The report of `ortkit doctor`, whose options these are. Raises `InputError` for a bad argument."""
+    assumptions = Assumptions(assume_driver, assume_gpu)
+    return judge(assumptions.apply(examine(python, provider, probe, timeout, script)))
+
+
+def explain(text: str | bytes) -> tuple[Finding, ...]:
+    """The findings of `ortkit explain` for a log, root cause first. Raises `InputError` if it is empty or binary."""
+    if not isinstance(text, (str, bytes, bytearray)):
+        raise InputError(f"a log is a str or bytes, not {type(text).__name__}")
+    blocks = (text[start : start + BLOCK_BYTES] for start in range(0, len(text), BLOCK_BYTES))
+    return explanation.explain(
+        block.encode(errors="replace") if isinstance(block, str) else bytes(block) for block in blocks
+    )

@@ -1,0 +1,78 @@
+"""What a report comes to: the answer in one line, and the one thing to do next."""
+
+from __future__ import annotations
+
+from ortkit.check.report import UNSTABLE, Report, Way
+from ortkit.util.text import count, listing
+
+_MOST_NAMED = 3
+_CALLS: dict[Way, str] = {
+    "run": "a plain session.run()",
+    "bound": "session.bind()",
+    "captured": "session.bind(graph=True)",
+}
+
+
+def headline(report: Report) -> str:
+    device, computing = report.device, sum(report.on_cpu("compute").values())
+    if report.error:
+        return f"Failed: {report.error}"
+    if report.device_is_idle:
+        return f"Not on {device}: it takes no node of this model, so all of it runs on the CPU."
+    if wrong := report.disagreements:
+        return f"Results differ: {len(wrong)} of {count(len(report.outputs), 'output')} on {device} against the CPU."
+    if device == "cpu":
+        return "On the CPU: no GPU is in use."
+    if not report.placement:
+        return f"Nothing to run on {device}: the model has no nodes, once it is optimised."
+    left = f"{count(computing, 'node')} of compute left on the CPU" if computing else "no compute left on the CPU"
+    return f"{'Partly on' if computing else 'On'} {device}: {left}; {_results(report)}{_speed(report)}."
+
+
+def advice(report: Report) -> str:
+    device, operators = report.device, [name for name, _ in report.on_cpu("compute").most_common()]
+    if report.findings:
+        return f"{report.findings[0].advice} {report.findings[0].remedy}"
+    if report.error:
+        return f"To tell a fault of the environment from one of this model, run: ortkit doctor --provider {device}"
+    if report.disagreements and all(output.note == UNSTABLE for output in report.disagreements):
+        return f"The model magnifies rounding, so {device} may not be at fault: judge its results by their use."
+    if wrong := [output for output in report.disagreements if output.note != UNSTABLE]:
+        first = "check again with real --inputs, then " * any(one.generated for one in report.inputs)
+        return f"Don't rely on {wrong[0].name!r} from {device}: {first}try another release of ONNX Runtime."
+    if {output.verdict for output in report.outputs} == {"unknown"} and not report.device_is_idle:
+        return "Check again with --inputs on which the model gives a result: these leave nothing to compare."
+    if operators:
+        named = listing([*operators[:_MOST_NAMED], *["others"] * (len(operators) > _MOST_NAMED)])
+        return f"Replace {named} with operators or types that {device} has, or move that work out of the model."
+    if device == "cpu":
+        return "To check a GPU, name it with --device; if it can't be had, that says why."
+    return _on_speed(report) if report.placement else "Stay on the CPU: the outputs are constants, or the inputs."
+
+
+def _on_speed(report: Report) -> str:
+    way, timings = report.best_way, report.timings
+    if "cpu" in timings and not timings[way].beats(timings["cpu"]):
+        return f"Stay on the CPU for inputs of this size: {report.device} may pay off with larger batches."
+    if way == "run":
+        return f"Use {report.device} with {_CALLS[way]}: binding gains little here."
+    gain = timings["run"].median_ms / timings[way].median_ms
+    return f"Use {_CALLS[way]} and keep the tensors on the device: that is {gain:.1f} times as fast as run()."
+
+
+def _results(report: Report) -> str:
+    verdicts = {output.verdict for output in report.outputs}
+    if "agrees" not in verdicts:
+        return "the results can't be compared"
+    return "the results agree" + " as far as they can be compared" * (len(verdicts) > 1)
+
+
+def _speed(report: Report) -> str:
+    if "cpu" not in report.timings:
+        return ""
+    ours, theirs = report.timings[report.best_way], report.timings["cpu"]
+    if ours.beats(theirs):
+        return f"; {theirs.median_ms / ours.median_ms:.1f} times as fast as the CPU"
+    if theirs.beats(ours):
+        return f"; the CPU is {ours.median_ms / theirs.median_ms:.1f} times as fast"
+    return "; as fast as the CPU"

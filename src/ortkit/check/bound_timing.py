@@ -1,0 +1,52 @@
+"""A binding's call on tensors that stay on the device, as a program that chains models would make it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ortkit.check.report import Report
+from ortkit.errors import BindingError
+from ortkit.models.arrays import Feed
+from ortkit.models.faults import words_of
+from ortkit.runtime.binding import dtypes, memory
+from ortkit.runtime.binding.adapters import NUMPY, ORTVALUE
+from ortkit.runtime.binding.binding import Binding
+from ortkit.runtime.binding.engine import Engine
+from ortkit.runtime.binding.views import HOST, WEBGPU
+
+
+class ResidentCall:
+    def __init__(self, session: Any, binding: Binding, feed: Feed) -> None:
+        engine, self._binding = Engine.of(session), binding
+        self._feed = dict(feed)
+        self._outputs: dict[str, Any] = {}
+        for name, array in feed.items():
+            if (home := engine.input_homes.get(name, engine.place)) != HOST:
+                self._feed[name] = ORTVALUE.wrap(memory.duplicate(NUMPY.view(array), home), None)
+        # A call on WebGPU returns with its work still queued. To read one number back waits for all of that.
+        places = (WEBGPU, HOST) if engine.place == WEBGPU else ()
+        self._fence = [memory.at(place).allocate((1,), dtypes.named("float32")) for place in places]
+
+    def __call__(self) -> None:
+        self._outputs = self._binding(self._feed)
+        if self._fence:
+            memory.copy([(self._fence[0], self._fence[1])])
+
+    def results(self) -> dict[str, Any]:
+        """Of the last call, as NumPy's arrays."""
+        return {name: _downloaded(output) for name, output in self._outputs.items()}
+
+
+def obstacle(error: Exception, report: Report) -> str:
+    """Why a model can't be bound or captured, in a few words."""
+    if isinstance(error, BindingError) and error.expected.startswith("a provider"):
+        return f"{report.device} captures no graphs in ONNX Runtime {report.onnxruntime}"
+    if report.cpu_nodes and "have not been partitioned" in str(error):
+        return "a graph can't hold the nodes that are left on the CPU"
+    return words_of(error.__cause__ or error)
+
+
+def _downloaded(output: Any) -> Any:
+    if ORTVALUE.handles(type(output)):
+        return NUMPY.wrap(memory.duplicate(ORTVALUE.view(output), HOST), None)
+    return output

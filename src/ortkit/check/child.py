@@ -1,0 +1,86 @@
+"""Runs a check in a child process, where ONNX Runtime can crash, hang and print without harm."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ortkit.check import enter
+from ortkit.check.report import WAYS, Report, Request
+from ortkit.collect.child import describe_exit
+from ortkit.collect.host import read_host
+from ortkit.errors import InputError, OrtkitError
+from ortkit.logs.text import gist
+from ortkit.records.findings import Finding
+from ortkit.remedies.shells import CMD, POSIX, POWERSHELL, Dialect
+from ortkit.util.text import decoded
+
+_LOG = "log"
+
+
+def check(request: Request, python: str, seconds: float) -> Report:
+    """Raises `InputError` for a fault of the model or its inputs. Any other failure is told by the report."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="ortkit-check-") as name:
+            folder = Path(name)
+            (folder / enter.REQUEST).write_bytes(pickle.dumps(request, enter.PROTOCOL))
+            death = _run(python, folder, seconds)
+            *_, last = [("starting", Report(request.model, request.device)), *_journal(folder / enter.JOURNAL)]
+    except OSError as error:
+        raise OrtkitError(f"cannot run the check in a temporary folder: {error}") from None
+    if isinstance(last, InputError):
+        raise last
+    step, report = last
+    report.findings = tuple(_with_this_ortkit(finding, python) for finding in report.findings)
+    if step:
+        for way in (way for way in WAYS if way not in report.timings):
+            report.untimed.setdefault(way, f"while {step}, the process {death}")
+        if "run" not in report.timings:  # from then on, the answer stands without the remaining timings
+            report.error = f"While {step}, the process {death}."
+    return report
+
+
+def _with_this_ortkit(finding: Finding, python: str) -> Finding:
+    """The child takes its own Python for the one that has ortkit, which is only lent to it."""
+    ours = read_host().ortkit
+
+    def mended(remedy: str, dialect: Dialect) -> str:
+        return remedy.replace(dialect.command(python, "-m", "ortkit"), dialect.command(*ours))
+
+    remedy = mended(finding.remedy, POWERSHELL if sys.platform == "win32" else POSIX)
+    return replace(
+        finding, remedy=remedy, remedy_for_cmd=finding.remedy_for_cmd and mended(finding.remedy_for_cmd, CMD)
+    )
+
+
+def _run(python: str, folder: Path, seconds: float) -> str:
+    """Returns how the process ended, which matters only if it left a step unfinished."""
+    home = str(Path(__file__).parents[2])
+    with (folder / _LOG).open("wb") as log:
+        try:
+            status = subprocess.run(
+                [python, enter.__file__, str(folder), home, *sys.path],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+                timeout=seconds,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            return f"reached the time limit of {seconds:g} seconds, which --timeout sets"
+    last_words = gist(decoded((folder / _LOG).read_bytes()).strip().rpartition("\n")[2])
+    return describe_exit(status) + (f" ({last_words})" if last_words and status > 0 else "")
+
+
+def _journal(path: Path) -> Iterator[tuple[str, Report] | InputError]:
+    """What our own child wrote, in a folder that only this user can enter. A crash may have cut the last entry."""
+    with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+        while True:
+            yield pickle.load(file)

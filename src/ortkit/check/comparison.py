@@ -1,0 +1,168 @@
+"""Judges each output against the CPU's, with a tolerance that suits the arithmetic on the way to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy
+
+from ortkit.check.dataflow import FLOATS, RANDOM, Flow, Value
+from ortkit.check.report import UNSTABLE, Agreement
+from ortkit.models import agreement
+from ortkit.models.arrays import shape_text
+from ortkit.onnx_file.graph import Graph
+
+
+class Precision(NamedTuple):
+    tolerance: float
+    name: str
+
+
+EXACT, FLOAT32, TF32 = Precision(0, "exact"), Precision(1e-3, "float32"), Precision(2e-2, "TF32")
+FLOAT16, BFLOAT16, QUANTIZED = Precision(0.1, "float16"), Precision(0.25, "bfloat16"), Precision(0.3, "quantized")
+
+_OF_A_DEVICE = {
+    **dict.fromkeys(("cuda", "tensorrt", "nvtensorrtrtx"), TF32),
+    **dict.fromkeys(("cann", "coreml", "openvino", "qnn"), FLOAT16),
+}
+"""What these providers may compute float32 in, unasked."""
+_FLOAT16, _BFLOAT16 = 10, 16
+_INDICES = (6, 7, 9)
+"""int32, int64 and bool."""
+_QUANTIZING = ("QLinear", "Quantize", "Dequantize", "DynamicQuantize", "MatMulInteger", "MatMulNBits", "QAttention")
+_DECIDING = frozenset(
+    {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK", "Unique"}
+    | {"Ceil", "Floor", "Mod", "Round", "Sign"}
+    | {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+)
+"""Operators whose result jumps when a float moves by its last bit."""
+_SHARE_OF_NEAR_TIES, _SHARE_OF_OUTLIERS = 0.05, 0.01
+_FARTHEST_OUTLIER = 10
+"""In tolerances."""
+_MOST_DISTORTION = 0.5
+_MOST_SETTINGS = 16
+"""The elements of a constant that is a factor or a threshold, and no weight."""
+
+
+class Comparison:
+    def __init__(self, flow: Flow, device: str, functions: Sequence[Graph] = ()) -> None:
+        bodies = [Flow(body) for body in functions]
+
+        def outputs_after(sources_in: Callable[[Flow], set[Value]]) -> set[str]:
+            """Calls are not followed, so what a function of the model's own does may reach any output."""
+            reached, is_anywhere = flow.downstream(sources_in(flow)), any(map(sources_in, bodies))
+            return {name for name in flow.graph.outputs if is_anywhere or flow.values.get(name) in reached}
+
+        self._least = _OF_A_DEVICE.get(device.partition(":")[0], FLOAT32)
+        self._coarser = {
+            FLOAT16: outputs_after(lambda part: part.of_type([_FLOAT16])),
+            BFLOAT16: outputs_after(lambda part: part.of_type([_BFLOAT16])),
+            QUANTIZED: outputs_after(_quantized),
+        }
+        self._decided = outputs_after(_decisions) | self._coarser[QUANTIZED]
+        self._random = outputs_after(lambda part: part.made_by(RANDOM))
+        self._unstable: set[str] = set()
+
+    def learn_what_varies(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
+        """From two runs on the CPU. They show chance that no operator's name does, as in a `Dropout` that trains."""
+        self._random |= self._differing(second, first)
+
+    def learn_what_is_unstable(self, results: Mapping[str, Any], of_nudged_inputs: Mapping[str, Any]) -> None:
+        """Such an output still differs, but that says nothing against the device."""
+        self._unstable |= self._differing(of_nudged_inputs, results)
+
+    def _differing(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> set[str]:
+        return {output.name for output in self.judge(results, expected) if output.verdict == "differs"}
+
+    def judge(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> tuple[Agreement, ...]:
+        return tuple(self._judge(name, results[name], reference) for name, reference in expected.items())
+
+    def _judge(self, name: str, result: Any, reference: Any) -> Agreement:
+        is_decided = name in self._decided
+        ours, theirs = (list(arrays_in(output, as_levels=is_decided)) for output in (result, reference))
+        precision = max([self._least, *(precision for precision, names in self._coarser.items() if name in names)])
+        precision = precision if any(array.dtype.kind == "f" for array in theirs) else EXACT
+        errors = [agreement.measure(*pair, precision.tolerance) for pair in zip(ours, theirs)]
+        if len(ours) != len(theirs):
+            errors = [agreement.TOTAL]
+        worst = agreement.Error(*map(max, zip(agreement.NONE, *errors))) if errors else agreement.NONE
+        judged = Agreement(name, "differs", *worst, *precision)
+        if any(_has(kind, ours) and not _has(kind, theirs) for kind in (numpy.isnan, numpy.isinf)):
+            return judged._replace(note="NaN or infinity where the CPU has none")
+        if worst.differing > _excusable_share(worst, precision, is_decided):
+            note = _misfit(ours, theirs) or "it follows a rounding or a choice" * is_decided
+        elif worst.largest and (flaw := _beyond_rounding(ours, theirs, precision, is_decided)):
+            note = flaw
+        elif not any(map(_tells_something, theirs)):
+            return judged._replace(verdict="unknown", note="on these inputs it is empty, or all NaN or infinite")
+        else:
+            return judged._replace(verdict="agrees", note="rounding explains that" * bool(worst.differing))
+        if name in self._random:
+            return judged._replace(verdict="random", note="it changes from run to run")
+        return judged._replace(note=UNSTABLE if name in self._unstable else note)
+
+
+def arrays_in(output: Any, as_levels: bool = False) -> Iterator[Any]:
+    """A tensor, or the tensors of a sequence, a map or an optional. With `as_levels`, bytes are rounded floats."""
+    if isinstance(output, dict):
+        keys = sorted(output)
+        yield from (numpy.array(keys), numpy.array([output[key] for key in keys]))
+    elif isinstance(output, list):
+        yield from (array for item in output for array in arrays_in(item, as_levels))
+    elif output is not None:
+        array = numpy.asarray(output)
+        yield array.astype("float32") if as_levels and array.dtype.name in ("int8", "uint8") else array
+
+
+def _excusable_share(error: agreement.Error, precision: Precision, is_decided: bool) -> float:
+    """Of the values that are beyond the tolerance. Coarse arithmetic leaves a few, but the whole stays within it."""
+    if is_decided:
+        return _SHARE_OF_NEAR_TIES
+    return _SHARE_OF_OUTLIERS if precision > FLOAT32 and error.relative <= precision.tolerance / 2 else 0
+
+
+def _beyond_rounding(ours: list[Any], theirs: list[Any], precision: Precision, is_decided: bool) -> str:
+    """What is wrong with an output although few of its values are, if any."""
+    for pair in zip(ours, theirs):
+        if agreement.distortion(*pair) > _MOST_DISTORTION:
+            return "but its pattern is not the CPU's"
+        if not is_decided and agreement.measure(*pair, _FARTHEST_OUTLIER * precision.tolerance).differing:
+            return "some of them far beyond"
+    return ""
+
+
+def _quantized(flow: Flow) -> set[Value]:
+    return {value for step in flow.steps if step.node.operator.startswith(_QUANTIZING) for value in step.outputs}
+
+
+def _decisions(flow: Flow) -> set[Value]:
+    """Those on data. Floats that come only from shapes and masks are the same on any device."""
+    inputs = (flow.values[name] for name, type in flow.graph.inputs.items() if type.element not in _INDICES)
+    weights = (value for value, tensor in flow.constants.items() if math.prod(tensor.dims) > _MOST_SETTINGS)
+    data = flow.downstream([*inputs, *flow.of_type(FLOATS).intersection(weights)])
+    floats = flow.downstream(flow.of_type(FLOATS)) & data
+    return {
+        value
+        for step in flow.steps
+        if step.node.operator in _DECIDING
+        or (step.node.operator == "Cast" and step.node.integers.get("to") not in FLOATS)
+        if not floats.isdisjoint(step.inputs)
+        for value in step.outputs
+    }
+
+
+def _has(kind: Callable[[Any], Any], arrays: list[Any]) -> bool:
+    return any(array.dtype.kind == "f" and kind(array).any() for array in arrays)
+
+
+def _tells_something(array: Any) -> bool:
+    return bool(numpy.isfinite(array).any() if array.dtype.kind == "f" else array.size)
+
+
+def _misfit(ours: list[Any], theirs: list[Any]) -> str:
+    if len(ours) != len(theirs):
+        return f"{len(ours)} tensors where the CPU has {len(theirs)}"
+    pairs = ((one.shape, other.shape) for one, other in zip(ours, theirs) if one.shape != other.shape)
+    return next((f"shape {shape_text(one)} where the CPU has {shape_text(other)}" for one, other in pairs), "")

@@ -1,0 +1,120 @@
+"""Which values of a model depend on which, into and out of its subgraphs."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ortkit.onnx_file.graph import Graph, Node, Tensor
+
+Value = int
+"""Names won't do: two branches may each have their own value of one name."""
+
+ABSENT: Value = -1
+FLOATS, INTEGERS = (1, 10, 11, 16), (2, 3, 4, 5, 6, 7, 9, 12, 13)
+"""As values of `TensorProto.DataType`. Booleans count as integers."""
+KEEPS_THE_NUMBERS = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+READS_ONLY_THE_SHAPE = frozenset({"Shape", "Size"})
+RANDOM = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Sampling"}
+)
+_HANDOVER = Node("", "Identity", (), (), {}, (), ())
+
+
+class Step(NamedTuple):
+    node: Node
+    position: int | None
+    """Among its graph's nodes, as ONNX Runtime numbers them. None for a value's way into or out of a subgraph."""
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+
+
+class Flow:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.steps: list[Step] = []
+        self.constants: dict[Value, Tensor] = {}
+        self.elements: dict[Value, int] = {}
+        """The type of each value for which the model states one: inputs, constants and the results of casts."""
+        self._numbers = itertools.count()
+        self.values = self._add(graph, {})
+        """Those of the main graph, by name."""
+        self.readers: dict[Value, list[Step]] = defaultdict(list)
+        for step in self.steps:
+            for value in set(step.inputs) - {ABSENT}:
+                self.readers[value].append(step)
+
+    def made_by(self, operators: Collection[str]) -> set[Value]:
+        return {value for step in self.steps if step.node.operator in operators for value in step.outputs}
+
+    def of_type(self, elements: Collection[int]) -> set[Value]:
+        return {value for value, element in self.elements.items() if element in elements}
+
+    def downstream(self, sources: Iterable[Value]) -> set[Value]:
+        """The sources, and every value that depends on their content and not just on their shape."""
+        edges = {
+            value: [made for step in steps if step.node.operator not in READS_ONLY_THE_SHAPE for made in step.outputs]
+            for value, steps in self.readers.items()
+        }
+        return reach(sources, edges)
+
+    def copies_of(self, sources: Iterable[Value], operators: Collection[str] = KEEPS_THE_NUMBERS) -> set[Value]:
+        """The sources, and what these operators alone make of them as their first operand."""
+        edges: dict[Value, list[Value]] = defaultdict(list)
+        for step in self.steps:
+            if step.node.operator in operators and step.inputs:
+                edges[step.inputs[0]] += step.outputs
+        return reach(sources, edges)
+
+    def _add(self, graph: Graph, outer: Mapping[str, Value]) -> dict[str, Value]:
+        names = [*graph.inputs, *graph.initializers, *(name for node in graph.nodes for name in node.outputs)]
+        scope = {**outer, **dict(zip(filter(None, names), self._numbers))}
+        constants = dict(graph.initializers)
+        positions = itertools.count()
+        for node in graph.nodes:
+            given, made = _look_up(node.inputs, scope), _look_up(node.outputs, scope)
+            if node.operator == "Constant":
+                constants.update(zip(node.outputs, node.tensors))
+                continue
+            self.steps.append(Step(node, next(positions), given, made))
+            if node.operator == "Cast":
+                self.elements.update(dict.fromkeys(made, node.integers.get("to", 0)))
+            for body in node.graphs:
+                inner = self._add(body, scope)
+                pairs = _handovers(node, given, made, _look_up(body.inputs, inner), _look_up(body.outputs, inner))
+                self.steps += (Step(_HANDOVER, None, [source], [target]) for source, target in pairs)
+        self.constants.update((scope[name], tensor) for name, tensor in constants.items() if name)
+        for stated in (graph.inputs, constants):
+            self.elements.update((scope[name], stated[name].element) for name in stated if name)
+        return scope
+
+
+def reach(sources: Iterable[Value], edges: Mapping[Value, Iterable[Value]]) -> set[Value]:
+    reached = set(sources)
+    pending = list(reached)
+    while pending:
+        fresh = set(edges.get(pending.pop(), ())) - reached
+        reached |= fresh
+        pending += fresh
+    return reached - {ABSENT}
+
+
+def _look_up(names: Iterable[str], scope: Mapping[str, Value]) -> list[Value]:
+    return [scope.get(name, ABSENT) for name in names]
+
+
+def _handovers(
+    node: Node, given: list[Value], made: list[Value], taken: list[Value], returned: list[Value]
+) -> Iterator[tuple[Value, Value]]:
+    """From source to target. `given` and `made` are the node's values, and `taken` and `returned` its body's."""
+    if node.operator == "If":
+        yield from zip(returned, made)
+    elif node.operator == "Loop":  # the body's first input is the counter, and its first output the condition
+        yield from zip(given[1:], taken[1:])
+        yield from zip(returned, taken[1:])
+        yield from zip(returned[1:], made)
+    else:
+        yield from itertools.product(given + returned, taken)
+        yield from itertools.product(returned, made)

@@ -1,0 +1,115 @@
+"""Finds inputs on which a model runs: the user's, completed by guesses that are tried in turn."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, get_args
+
+import numpy
+
+from ortkit.check import shapes
+from ortkit.check.comparison import arrays_in
+from ortkit.check.dataflow import Flow
+from ortkit.check.report import Input, Request, Shape
+from ortkit.check.shapes import Scale
+from ortkit.check.values import Style, Values
+from ortkit.errors import InputError, OrtkitError
+from ortkit.models import arrays
+from ortkit.models.arrays import Feed
+from ortkit.models.faults import words_of
+from ortkit.onnx_file.graph import Graph
+
+Results = dict[str, Any]
+
+_SCALES = (Scale(32, 224), Scale(1, 256), Scale(8, 32), Scale(512, 512), Scale(3000, 640))
+"""The usual, then those that models with a fixed table of positions or a long stride need."""
+_MOST_ELEMENTS, _MOST_GUESSED_ELEMENTS = 2**30, 2**24
+_MOST_LISTED = 4
+
+
+def find(request: Request, flow: Flow, run: Callable[[Feed], Results]) -> tuple[Feed, tuple[Input, ...], Results]:
+    """The first feed that runs and gives no NaN, or else the first that runs. Raises `InputError` if none does."""
+    _refuse_foreign_types(flow.graph)
+    given = {} if request.inputs is None else arrays.read_feed(request.inputs, flow.graph, partial=True)
+    shapes.check(request.shapes, flow.graph, given)
+    failures = []
+    for chosen in _shapes(flow, {**request.shapes, **{name: array.shape for name, array in given.items()}}):
+        worked = []
+        for feed in _feeds(flow, chosen, given):
+            try:
+                results = run(feed)
+            except OrtkitError:
+                raise
+            except Exception as error:
+                failures.append(_failure(flow.graph, _described(feed, flow.graph, given), error))
+                continue
+            worked.append((feed, _described(feed, flow.graph, given), results))
+            if not _has_nan(results):
+                return worked[-1]
+        if worked:
+            return worked[0]
+    raise failures[0]
+
+
+def nudged(feed: Feed) -> Feed:
+    """With each fraction moved by its last bit. Whole numbers stay, as they may be masks or counts."""
+
+    def nudge(value: Any) -> Any:
+        if not isinstance(value, numpy.ndarray) or value.dtype.kind != "f":
+            return value
+        return numpy.where(value == numpy.floor(value), value, numpy.nextafter(value, numpy.zeros_like(value)))
+
+    return {name: nudge(value) for name, value in feed.items()}
+
+
+def _shapes(flow: Flow, wanted: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
+    usual, *others = (shapes.choose(flow, wanted, scale) for scale in _SCALES)
+    for name, shape in usual.items():
+        if math.prod(shape) > _MOST_ELEMENTS:
+            raise InputError(f"bad shape {arrays.shape_text(shape)} for {name!r}: over {_MOST_ELEMENTS:,} elements")
+    modest = (other for other in others if sum(map(math.prod, other.values())) <= _MOST_GUESSED_ELEMENTS)
+    yield from {tuple(chosen.values()): chosen for chosen in (usual, *modest)}.values()
+
+
+def _feeds(flow: Flow, chosen: Mapping[str, Shape], given: Feed) -> Iterator[Feed]:
+    missing = {name: type for name, type in flow.graph.required_inputs.items() if name not in given}
+    for style in get_args(Style)[: None if missing else 1]:
+        values = Values(flow, chosen, style)
+        yield {**given, **{name: values.make(name, type) for name, type in missing.items()}}
+
+
+def _refuse_foreign_types(graph: Graph) -> None:
+    for role, ports in (("input", graph.required_inputs), ("output", graph.outputs)):
+        for name, type in ports.items():
+            held = shapes.tensor_in(type)
+            is_native = held.element in (0, arrays.STRING) or arrays.dtype_of(held.element) is not None
+            if held.kind == "sparse tensor" or not is_native:
+                raise InputError(
+                    f"cannot check a model whose {role} {name!r} is {arrays.type_text(held)}: NumPy has none"
+                )
+
+
+def _described(feed: Feed, graph: Graph, given: Feed) -> tuple[Input, ...]:
+    def describe(name: str) -> Input:
+        type, shape = graph.inputs[name], getattr(feed[name], "shape", None)
+        kind = type.kind if shape is None else arrays.element_name(shapes.tensor_in(type).element)
+        return Input(name, kind, shape, name not in given)
+
+    return tuple(describe(name) for name in graph.inputs if name in feed)
+
+
+def _failure(graph: Graph, inputs: tuple[Input, ...], error: Exception) -> InputError:
+    listed = [f"{one.name!r} {arrays.shape_text(one.shape or ())}" for one in inputs[:_MOST_LISTED]]
+    tried = ", ".join(listed + ["..."] * (len(inputs) > _MOST_LISTED)) or "no inputs"
+    cure = "; give another --shape, or real values with --inputs" * any(one.generated for one in inputs)
+    symbols = shapes.sizes_of_symbols(graph, {one.name: one.shape or () for one in inputs})
+    clashes = (
+        f"a bad shape: {name!r} is both {sizes[0]} and {sizes[1]}" for name, sizes in symbols.items() if sizes[1:]
+    )
+    fault = next(clashes, f"a bad shape or value{cure}")
+    return InputError(f"the model does not run on {tried} ({fault}): {words_of(error)}")
+
+
+def _has_nan(results: Results) -> bool:
+    return any(array.dtype.kind == "f" and numpy.isnan(array).any() for array in arrays_in(list(results.values())))

@@ -1,0 +1,144 @@
+"""What a check is asked, and what it answers."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ortkit.onnx_file.graph import Graph
+from ortkit.records.findings import Finding
+
+Shape = tuple[int, ...]
+Role = Literal["compute", "control", "shape", "preparation"]
+Way = Literal["cpu", "run", "bound", "captured"]
+
+WAYS: tuple[Way, ...] = ("cpu", "run", "bound", "captured")
+UNSTABLE = "the CPU's own result changes too when the inputs move by their last bit"
+"""The note on an output that differs because the model magnifies rounding."""
+
+
+class Request(NamedTuple):
+    model: str
+    graph: Graph
+    device: str
+    shapes: Mapping[str, Shape]
+    """By the name of an input, or of a symbolic dimension."""
+    inputs: str | None
+    seconds: float
+    """For the timing of each way."""
+    functions: tuple[Graph, ...] = ()
+
+
+class Input(NamedTuple):
+    name: str
+    type: str
+    shape: Shape | None
+    generated: bool
+
+
+class CpuNode(NamedTuple):
+    name: str
+    operator: str
+    role: Role
+
+
+class Copies(NamedTuple):
+    """Those within one run. The model's own inputs and outputs are not among them."""
+
+    to_host: int = 0
+    to_device: int = 0
+    bytes: int = 0
+
+
+class Agreement(NamedTuple):
+    name: str
+    verdict: Literal["agrees", "differs", "random", "unknown"]
+    largest_error: float
+    relative_error: float
+    differing: float
+    """The share of the elements that are beyond the tolerance."""
+    tolerance: float
+    precision: str
+    """The coarsest arithmetic on the way to this output, which sets the tolerance."""
+    note: str = ""
+
+
+class Timing(NamedTuple):
+    median_ms: float
+    p10_ms: float
+    p90_ms: float
+    runs: int
+
+    def beats(self, other: Timing) -> bool:
+        """By a margin that is worth having, and that the spread does not explain."""
+        return self.median_ms < min(other.median_ms / 1.1, other.p10_ms) and self.p90_ms < other.p90_ms
+
+
+@dataclass
+class Report:
+    """Filled in step by step, so that a crash loses only the step that it ends."""
+
+    model: str
+    device: str
+    onnxruntime: str = ""
+    inputs: tuple[Input, ...] = ()
+    placement: dict[str, int] = field(default_factory=dict)
+    cpu_nodes: tuple[CpuNode, ...] = ()
+    """Empty if the device is the CPU."""
+    copies: Copies = field(default_factory=Copies)
+    outputs: tuple[Agreement, ...] = ()
+    """Empty if the CPU can't run the model."""
+    timings: dict[Way, Timing] = field(default_factory=dict)
+    untimed: dict[Way, str] = field(default_factory=dict)
+    """The reason for each way that has no timing."""
+    error: str = ""
+    """Why the model did not run on the device."""
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def matches_cpu(self) -> bool:
+        return bool(self.outputs) and not self.disagreements
+
+    @property
+    def disagreements(self) -> list[Agreement]:
+        return [output for output in self.outputs if output.verdict == "differs"]
+
+    @property
+    def device_is_idle(self) -> bool:
+        return 0 < len(self.cpu_nodes) == sum(self.placement.values())
+
+    @property
+    def ok(self) -> bool:
+        return not (self.error or self.disagreements or self.device_is_idle)
+
+    @property
+    def best_way(self) -> Way:
+        """The simplest way to call the model on the device that no other clearly beats."""
+        best: Way = "run"
+        for way in WAYS[2:]:
+            if way in self.timings and self.timings[way].beats(self.timings[best]):
+                best = way
+        return best
+
+    def on_cpu(self, role: Role) -> Counter[str]:
+        """How many nodes of each operator."""
+        return Counter(node.operator for node in self.cpu_nodes if node.role == role)
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = {name: _plain(value) for name, value in vars(self).items()}
+        return {"schema": 1, "ok": self.ok, "matches_cpu": self.matches_cpu, **fields, "error": self.error or None}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Finding):
+        return value.as_dict()
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value  # JSON has no infinity

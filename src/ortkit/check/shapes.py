@@ -1,0 +1,152 @@
+"""Chooses a shape for each input: the user's, and for the rest sizes that real models accept."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ortkit.check.dataflow import Flow, Step
+from ortkit.check.report import Shape
+from ortkit.errors import InputError
+from ortkit.models.arrays import admits, quoted, shape_text, type_text
+from ortkit.onnx_file.graph import Dimension, Graph, Type
+
+
+class Scale(NamedTuple):
+    length: int
+    """Of a text, or of any axis that nothing more is known about."""
+    side: int
+    """Of an image."""
+
+
+class _Need(NamedTuple):
+    """What a layer needs of its data."""
+
+    rank: int
+    axis: int
+    size: int
+
+
+_KEEPS_THE_SHAPE = frozenset(
+    {"Add", "Cast", "Clip", "Div", "Dropout", "Identity", "Mul", "Sub"}
+    | {"BatchNormalization", "DequantizeLinear", "LayerNormalization", "QuantizeLinear"}
+)
+_CACHE = re.compile(r"past|cache", re.IGNORECASE)
+_TOTAL = re.compile(r"total|past.*\+|\+.*past", re.IGNORECASE)
+_BATCH = re.compile(r"batch|^b$", re.IGNORECASE)
+_LENGTH = re.compile(r"seq|len|token|time|frame|^t$", re.IGNORECASE)
+_CHANNELS = 3
+
+
+def check(wanted: Mapping[str, Shape], graph: Graph, given: Iterable[str]) -> None:
+    """Raises `InputError` for a `--shape` that the model can't take. `given` are the inputs that a file holds."""
+    inputs = {name: tensor_in(type) for name, type in graph.required_inputs.items()}
+    symbols = dict.fromkeys(dim for type in inputs.values() for dim in type.dims or () if isinstance(dim, str))
+    for name, shape in wanted.items():
+        bad = f"bad shape {shape_text(shape)} for {name!r}"
+        if name in given:
+            raise InputError(f"{name!r} has both a --shape and an array in --inputs: give only one")
+        if name not in inputs and name not in symbols:
+            dimensions = f", and its symbolic dimensions {quoted(symbols)}" if symbols else ""
+            raise InputError(f"--shape names {name!r}, but the model's inputs are {quoted(inputs)}{dimensions}")
+        if name in inputs and not admits(inputs[name], shape):
+            raise InputError(f"{bad}: the model takes {type_text(inputs[name])}")
+        if name not in inputs and len(shape) != 1:
+            raise InputError(f"{bad}: that is a dimension, which takes one number")
+        if 0 in shape and not _CACHE.search(name):
+            raise InputError(f"{bad}: an empty tensor leaves nothing to check")
+
+
+def choose(flow: Flow, wanted: Mapping[str, Shape], scale: Scale) -> dict[str, Shape]:
+    """A symbol has one size in all the inputs that share it."""
+    inputs, sizes = {}, {}
+    for name, type in flow.graph.required_inputs.items():
+        inputs[name], settled = _dims(name, type, flow)
+        sizes.update(settled)
+    sizes.update((symbol, stated[0]) for symbol, stated in sizes_of_symbols(flow.graph, wanted).items())
+    _fit_a_decoder(inputs, sizes, scale)
+
+    def size_of(name: str, axis: int) -> int:
+        dim = inputs[name][axis]
+        if isinstance(dim, int):
+            return dim
+        guess = _guess(inputs[name], axis, scale)
+        return sizes.setdefault(dim, guess) if dim else guess
+
+    by_rank = sorted(inputs, key=lambda name: -len(inputs[name]))  # more axes tell more about each
+    shapes = {name: tuple(size_of(name, axis) for axis in range(len(inputs[name]))) for name in by_rank}
+    return {name: wanted.get(name, shapes[name]) for name in inputs}
+
+
+def sizes_of_symbols(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, list[int]]:
+    """Each size that these shapes give to each symbol, those under its own name first. A model may accept several."""
+    sizes = {name: [shape[0]] for name, shape in shapes.items() if name not in graph.inputs}
+    for name, type in graph.inputs.items():
+        for dim, size in zip(tensor_in(type).dims or (), shapes.get(name, ())):
+            if isinstance(dim, str) and size not in sizes.setdefault(dim, []):
+                sizes[dim].append(size)
+    return sizes
+
+
+def tensor_in(type: Type) -> Type:
+    return tensor_in(type.inner) if type.inner else type
+
+
+def _dims(name: str, type: Type, flow: Flow) -> tuple[list[Dimension], dict[str, int]]:
+    """With any open size that the weights of the first layer settle, and the symbols that this settles."""
+    copies = flow.copies_of([flow.values[name]], _KEEPS_THE_SHAPE)
+    layers = (step for value in copies for step in flow.readers.get(value, ()) if step.inputs[0] == value)
+    needs = [need for step in layers if (need := _need_of(step, flow))]
+    stated = tensor_in(type).dims
+    dims: list[Dimension] = [None] * (needs[0].rank if needs else 2) if stated is None else list(stated)
+    symbols = {}
+    for _, axis, size in needs if len(dims) > 1 else ():
+        if isinstance(dim := dims[axis], str):
+            symbols[dim] = size
+        dims[axis] = dim or size
+    return dims, symbols
+
+
+def _need_of(layer: Step, flow: Flow) -> _Need | None:
+    weights = flow.constants.get(layer.inputs[1]) if len(layer.inputs) > 1 else None
+    if not weights or len(weights.dims) < 2:
+        return None
+    sizes, setting = weights.dims, layer.node.integers.get
+    return {
+        "Conv": _Need(len(sizes), 1, sizes[1] * setting("group", 1)),
+        "ConvTranspose": _Need(len(sizes), 1, sizes[0]),
+        "Gemm": _Need(2, 1 - bool(setting("transA")), sizes[bool(setting("transB"))]),
+        "MatMul": _Need(2, -1, sizes[-2]),
+        **dict.fromkeys(("GRU", "LSTM", "RNN"), _Need(3, -1, sizes[-1])),
+    }.get(layer.node.operator)
+
+
+def _fit_a_decoder(inputs: Mapping[str, Sequence[Dimension]], sizes: dict[str, int], scale: Scale) -> None:
+    """One step with a cache: the new tokens and the past ones add up to the length of the mask."""
+    symbols = dict.fromkeys(dim for dims in inputs.values() for dim in dims if isinstance(dim, str))
+    totals = [symbol for symbol in symbols if _TOTAL.search(symbol)]
+    pasts = [symbol for symbol in symbols if _CACHE.search(symbol) and symbol not in totals]
+    tokens = [dims[1] for name, dims in inputs.items() if name.endswith(("input_ids", "embeds")) and len(dims) > 1]
+    if not (pasts and tokens and tokens[0]):
+        return
+    new = tokens[0] if isinstance(tokens[0], int) else sizes.setdefault(tokens[0], 1)
+    total = next((sizes[symbol] for symbol in totals if symbol in sizes), scale.length)
+    for symbol in pasts:
+        sizes.setdefault(symbol, max(total - new, 0))
+    for symbol in totals:
+        sizes.setdefault(symbol, sizes[pasts[0]] + new)
+
+
+def _guess(dims: Sequence[Dimension], axis: int, scale: Scale) -> int:
+    symbol = str(dims[axis] or "")
+    if _BATCH.search(symbol):
+        return 1
+    if _LENGTH.search(symbol):
+        return scale.length
+    if axis == 0:
+        return scale.length if symbol and len(dims) == 1 else 1
+    if len(dims) == 4:
+        has_channels_last = dims[3] in (1, 3, 4) or str(dims[3]).lower().startswith(("c", "num_c"))
+        return _CHANNELS if axis == (3 if has_channels_last else 1) else scale.side
+    return scale.length

@@ -1,0 +1,109 @@
+"""Collects the facts of every node."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import socket
+import sys
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import packaging
+
+from ortkit.collect import facts_file
+from ortkit.collect.child import run_job
+from ortkit.errors import InputError
+from ortkit.records.facts import Facts
+
+_KNOCK_SECONDS, _JOINING_SECONDS = 10, 40
+_STARTING_SECONDS = 15
+"""What a node gets beyond the limit of one child process, so that a driver that hangs is reported as that."""
+_QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_COLOR_PREFIX": "0"}
+_EXAMPLE = "expected auto, HOST:PORT or ray://HOST:PORT"
+
+
+class Node(NamedTuple):
+    id: str
+    address: str
+    hostname: str
+    is_alive: bool
+    has_gpus: bool
+    """Whether Ray offers any there."""
+    facts: Facts | None = None
+    silence: str = ""
+    """Why there are no facts."""
+    has_failed: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.hostname} ({self.address}, node {self.id[:8]})"
+
+
+def survey(address: str, options: Sequence[str], timeout: float) -> list[Node]:
+    """`options` are for the doctor on each node."""
+    if importlib.util.find_spec("ray") is None:
+        raise InputError("--ray needs Ray beside ortkit, in the cluster's version: install ortkit with its `ray` extra")
+    _knock(address)
+    seconds = timeout + _STARTING_SECONDS
+    with tempfile.TemporaryDirectory(prefix="ortkit-") as folder:
+        source = _zip_source(os.path.join(folder, "source.zip"))
+        request = {"address": address, "source": source, "options": options, "seconds": seconds}
+        outcome = run_job(
+            sys.executable, "nodes", {**request, "folder_for_facts": folder}, seconds + _JOINING_SECONDS, _QUIET_RAY
+        )
+        said = outcome.fields
+        if "nodes" not in said or "error" in said:
+            reason = said.get("error") or f"Ray {outcome.death}: {_last_line(outcome.log)}"
+            raise InputError(f"cannot use the Ray cluster at {address!r}: {' '.join(reason.split())}")
+        nodes = [_with_answer(Node(**node), folder, said, seconds) for node in said["nodes"]]
+    return sorted(nodes, key=lambda node: (node.hostname, node.address, node.id))
+
+
+def _with_answer(node: Node, folder: str, said: dict[str, Any], seconds: float) -> Node:
+    saved = os.path.join(folder, node.id)
+    if os.path.exists(saved):
+        facts = facts_file.load(saved)
+        # A node without ortkit can't run `python -m ortkit` either, and the plain command reads better.
+        return node._replace(facts=facts._replace(host=facts.host._replace(ortkit=("ortkit",))))
+    if node.id in said:
+        return node._replace(silence=_last_line(said[node.id]).removeprefix("ortkit: "), has_failed=True)
+    return node._replace(silence=f"no answer within {seconds:g} seconds" if node.is_alive else "Ray has lost it")
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2][:400]
+
+
+def _knock(address: str) -> None:
+    """Ray would try a wrong address for minutes, and takes `local` as the wish for a new cluster."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        raise InputError(f"{address!r} is not a Ray address: {_EXAMPLE}") from None
+    if parts.scheme.startswith("http"):
+        raise InputError(f"{address!r} looks like Ray's dashboard: {_EXAMPLE}")
+    if not host or not port:
+        raise InputError(f"{address!r} is not a Ray address: {_EXAMPLE}")
+    try:
+        socket.create_connection((host, port), _KNOCK_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"no Ray cluster answers at {address!r}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+
+
+def _zip_source(path: str) -> str:
+    """ortkit and its one dependency on Linux."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for package in (Path(__file__).parents[1], Path(packaging.__file__).parent):
+            for file in package.rglob("*"):
+                if file.suffix in (".py", ".json"):
+                    archive.write(file, file.relative_to(package.parent))
+    return path

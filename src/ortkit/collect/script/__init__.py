@@ -1,0 +1,1 @@
+"""Reads what a script takes from `onnxruntime`, and what that package has."""

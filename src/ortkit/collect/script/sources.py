@@ -1,0 +1,107 @@
+"""Finds the code that a script would run: its own, a notebook's cells, and the local modules that it imports."""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import re
+from collections.abc import Iterator
+
+from ortkit.collect.script.exports import Package, parse
+from ortkit.collect.script.imports import Uses
+from ortkit.errors import InputError
+from ortkit.records.facts import Facts, Use
+
+_LARGEST_FILE = 64 << 20
+_NOT_THE_PROJECT_S = ("site-packages", "node_modules", "__pycache__")
+_TIMING = re.compile(r"(?m)^([ \t]*)%time(?:it)? +(?!-)")
+_MAGIC = re.compile(r"(?m)^([ \t]*)(?:[\w, ]{1,80}= *)?(?:!(?!=)|%+[A-Za-z])(?:.*\\\n)*.*|^([ \t]*)[\w.]{1,200}\?\??$")
+_CELL_MAGICS_OF_PYTHON = ("%%time", "%%capture", "%%prun")
+
+
+class Script:
+    """Raises `InputError` unless `path` is a Python file, a notebook or a folder that can be read. Nothing is run."""
+
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        self.folder = self.path if os.path.isdir(self.path) else os.path.dirname(self.path)
+        self._names: list[Use] = []
+        self._bare_sessions: list[str] = []
+        self._seen: set[str] = set()
+        files = list(_files_in(self.path)) if os.path.isdir(self.path) else [self.path]
+        if not files:
+            raise InputError(f"{path!r} has no Python file and no notebook in it")
+        for file in files:  # it grows as imports are found
+            try:
+                files += self._read(file)
+            except InputError:
+                if file == self.path:
+                    raise
+
+    def checked(self, facts: Facts) -> Facts:
+        """With the names that the installed package lacks. Of a package that is not whole, that would say nothing."""
+        build = facts.build
+        package = Package(build.folder) if build and build.extension and build.version else None
+        lacking = ((use, package.first_missing(use.name)) for use in self._names if package)
+        missing = dict.fromkeys(use._replace(name=name) for use, name in lacking if name)
+        return facts._replace(script=self.path, missing_names=tuple(missing), bare_sessions=tuple(self._bare_sessions))
+
+    def _read(self, file: str) -> list[str]:
+        """Returns the local modules that it imports."""
+        if (real := os.path.realpath(file)) in self._seen:
+            return []
+        self._seen.add(real)
+        parts = list(_parts_of(file))
+        uses = Uses(tree for _, tree in parts)
+        for place, tree in parts:
+            found = uses.within(tree)
+            self._names += [Use(name, f"{place}{line}") for name, line in found.names]
+            self._bare_sessions += [f"{place}{line}" for line in found.bare_sessions]
+        return [path for module, level in uses.imports for path in self._local(file, module, level)]
+
+    def _local(self, importer: str, module: str, level: int) -> Iterator[str]:
+        beside = os.path.dirname(importer)
+        roots = [os.path.normpath(os.path.join(beside, *[".."] * (level - 1)))] if level else [self.folder]
+        for stem in roots:
+            for name in filter(None, module.split(".")):
+                stem = os.path.join(stem, name)
+                yield from filter(os.path.isfile, (os.path.join(stem, "__init__.py"), f"{stem}.py"))
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        if parent != folder and ("pyvenv.cfg" in names or "conda-meta" in folders):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _NOT_THE_PROJECT_S)
+        yield from (os.path.join(parent, name) for name in sorted(names) if name.endswith((".py", ".ipynb")))
+
+
+def _parts_of(file: str) -> Iterator[tuple[str, ast.Module]]:
+    """Each tree, after the words that go before a line's number."""
+    try:
+        if not os.path.isfile(file):
+            raise InputError(f"the script {file!r} {'is not a file' if os.path.exists(file) else 'does not exist'}")
+        with open(file, "rb") as stream:
+            source = stream.read(_LARGEST_FILE)
+    except OSError as error:
+        raise InputError(f"cannot read {file!r}: {error.strerror}") from None
+    if file.endswith(".ipynb"):
+        for number, cell in enumerate(_cells(file, source), 1):
+            is_python = not cell.lstrip().startswith("%%") or cell.lstrip().startswith(_CELL_MAGICS_OF_PYTHON)
+            if is_python and (tree := parse(cell) or parse(_MAGIC.sub(r"\1\2pass", _TIMING.sub(r"\1", cell)))):
+                yield f"{file}, cell {number}, line ", tree
+    elif tree := parse(source):
+        yield f"{file}:", tree
+    else:
+        raise InputError(f"{file!r} is not Python that this ortkit's own Python can parse")
+
+
+def _cells(file: str, source: bytes) -> list[str]:
+    """Cells that are not code count, as empty ones."""
+    try:
+        cells = json.loads(source)["cells"]
+        return ["".join(cell["source"]) if cell["cell_type"] == "code" else "" for cell in cells]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{file!r} is not a Jupyter notebook of format 4") from None

@@ -1,1 +1,0 @@
-"""What is read in its own way on Windows."""

@@ -1,0 +1,152 @@
+"""Downloads a plan's wheels, and all that they require, into a folder that can be carried to another machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from ortkit.collect.packages import canonical
+from ortkit.errors import InputError
+from ortkit.fix import InstallError, generated_wheels, installer, manifest
+from ortkit.fix.dependencies import Neighbours, fetch_with_dependencies
+from ortkit.fix.manifest import Bundle, BundledWheel, Manifest
+from ortkit.planning.candidates import python_tag
+from ortkit.records.facts import Facts
+from ortkit.records.plans import Plan
+from ortkit.util.digests import sha256_of
+from ortkit.vendors.nvidia import catalog
+
+_DRAFT = ".ortkit-draft"
+_TEXTS = (manifest.NAME, "requirements.txt", "README.txt")
+_TENSORRT_INDEX = "https://pypi.nvidia.com"
+"""The default index has only stubs for TensorRT, which would need the network when they are installed."""
+_README = """\
+{runtime} and all that it needs, for Python {python} on {platform}. Nothing below uses the network.
+
+With ortkit, which changes only what it must and can undo that, run this in this folder:
+
+    ortkit fix --from-bundle .{provider}
+
+With pip alone, run these in this folder. The first line clears away the wheels that write the same files.
+
+    python -m pip uninstall -y {rivals}
+    python -m pip install --no-index --find-links . --require-hashes -r requirements.txt
+
+If a package there requires onnxruntime, this then adds an empty wheel of that name, which keeps the CPU wheel out:
+
+    python -m pip install --no-index --no-deps {placeholder}
+"""
+
+
+def check_folder(folder: str) -> None:
+    """Only an empty folder, or an earlier bundle, is written into."""
+    try:
+        names = set(os.listdir(folder)) - {_DRAFT}
+    except FileNotFoundError:
+        return
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot use {folder!r}: {getattr(error, 'strerror', error)}") from None
+    if names and not _earlier_files(folder):
+        raise InputError(f"{folder!r} is neither empty nor a bundle: name a new folder")
+
+
+def write(facts: Facts, plan: Plan, folder: str, seconds: float) -> Manifest:
+    """An earlier bundle in `folder` is replaced only once the new one is whole."""
+    draft, is_new = os.path.join(folder, _DRAFT), not os.path.exists(folder)
+    try:
+        shutil.rmtree(draft, ignore_errors=True)
+        os.makedirs(os.path.join(draft, "scratch"))
+        described = _draft(facts, plan, os.path.abspath(draft), seconds)
+        for name in _earlier_files(folder):
+            Path(folder, name).unlink(missing_ok=True)
+        for name in (*(wheel.file for wheel in described.wheels), *reversed(_TEXTS)):
+            os.replace(os.path.join(draft, name), os.path.join(folder, name))
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InstallError(f"cannot write the bundle: {getattr(error, 'strerror', error)}") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if is_new:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+    return described
+
+
+def _draft(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
+    here, wheels = facts.interpreter, (*plan.install, *plan.keep)
+    pip, feeds = installer.for_downloads(here, seconds), {wheel.name: wheel.feed for wheel in wheels}
+    neighbours = Neighbours(here, plan)
+
+    def fetch(requirements: Sequence[Requirement]) -> dict[str, str]:
+        for feed in dict.fromkeys(feeds.get(requirement.name) for requirement in requirements):
+            group = [str(requirement) for requirement in requirements if feeds.get(requirement.name) == feed]
+            nvidia_s = ["--extra-index-url", _TENSORRT_INDEX] if any("tensorrt" in line for line in group) else []
+            pip.run([*_for_machine(facts), "--dest", draft, *nvidia_s, *group], os.path.join(draft, "scratch"), feed)
+        return {_name_and_version(path)[0]: _metadata(path) for path in Path(draft).glob("*.whl")}
+
+    def settle(need: Requirement) -> Requirement:
+        """The installed version where that will do, so that plain pip has nothing to replace."""
+        present = neighbours.satisfying(need)
+        is_published = present and "+" not in present.version
+        return Requirement(f"{need.name}=={present.version}") if present and is_published else neighbours.narrowed(need)
+
+    fetch_with_dependencies(wheels, here, neighbours, fetch, settle)
+    if plan.libraries:
+        hook = generated_wheels.hook(plan.libraries, sorted(here.path, key=len, reverse=True))
+        Path(draft, hook.filename).write_bytes(hook.wheel())
+    assert plan.runtime is not None
+    placeholder = generated_wheels.placeholder(plan.runtime)
+    Path(draft, placeholder.filename).write_bytes(placeholder.wheel())
+    found = ((path, *_name_and_version(path)) for path in sorted(Path(draft).glob("*.whl")))
+    bundled = [BundledWheel(n, version, path.name, sha256_of(str(path)), feeds.get(n)) for path, n, version in found]
+    described = Manifest(here.platform, python_tag(facts), facts.provider, tuple(bundled))
+    # In one run, pip would uninstall a CPU wheel only after it had written the GPU build over that.
+    lines = [wheel.line for wheel in bundled if wheel.name != placeholder.name]
+    requirements = "".join(f"{line}\n" for line in ("--no-index", "--find-links .", *lines))
+    for name, text in zip(_TEXTS, (described.text(), requirements, _readme(plan, described))):
+        Path(draft, name).write_text(text, encoding="utf-8")
+    return described
+
+
+def _for_machine(facts: Facts) -> Iterator[str]:
+    python = python_tag(facts)
+    yield from ("--no-deps", "--only-binary=:all:", "--implementation=cp", f"--python-version={python.rstrip('t')}")
+    yield f"--abi=cp{python.replace('.', '')}"
+    yield from (f"--platform={tag}" for tag in manifest.platform_tags(facts.interpreter))
+
+
+def _readme(plan: Plan, described: Manifest) -> str:
+    names = {wheel.name for wheel in described.wheels}
+    cudnns = [catalog.FAMILIES["cudnn"].wheel(cuda) for cuda in catalog.CUDA_MAJORS]
+    provider = "" if described.provider == "cuda" else f" --provider {described.provider}"
+    return _README.format(
+        runtime=plan.runtime.label if plan.runtime else "",
+        python=described.python,
+        platform=described.platform,
+        provider=provider,
+        placeholder=next(wheel.file for wheel in described.wheels if wheel.name == "onnxruntime"),
+        rivals=" ".join(["onnxruntime", "onnxruntime-gpu", *(cudnns if names.intersection(cudnns) else ())]),
+    )
+
+
+def _earlier_files(folder: str) -> list[str]:
+    try:
+        return [*(wheel.file for wheel in Bundle(folder).manifest.wheels), *_TEXTS]
+    except InputError:
+        return []
+
+
+def _name_and_version(wheel: Path) -> tuple[str, str]:
+    name, version = wheel.name.split("-")[:2]
+    return canonical(name), version
+
+
+def _metadata(wheel: Path) -> str:
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA") and name.count("/") == 1]
+        return archive.read(names[0]).decode(errors="replace") if names else ""

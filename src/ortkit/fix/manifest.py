@@ -1,0 +1,120 @@
+"""A bundle's manifest: which wheels it has, for which machine, and their hashes."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+from packaging.requirements import Requirement
+
+from ortkit.errors import InputError
+from ortkit.fix import InstallError
+from ortkit.planning.candidates import python_tag
+from ortkit.planning.pins import admits
+from ortkit.records.codec import decode, encode
+from ortkit.records.facts import Facts
+from ortkit.records.packages import Interpreter
+from ortkit.records.plans import Wheel
+from ortkit.util import documents
+from ortkit.util.digests import sha256_of
+from ortkit.util.versions import numbers
+
+NAME = "manifest.json"
+_KIND, _FORMAT = "ortkit bundle", 1
+_WORD = re.compile(r"\w[\w.+!-]*", re.ASCII)
+_OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+class BundledWheel(NamedTuple):
+    name: str
+    version: str
+    file: str
+    sha256: str
+    feed: Optional[str] = None
+
+    @property
+    def line(self) -> str:
+        return f"{self.name}=={self.version} --hash=sha256:{self.sha256}"
+
+
+class Manifest(NamedTuple):
+    platform: str
+    python: str
+    provider: str
+    wheels: tuple[BundledWheel, ...]
+
+    def text(self) -> str:
+        fields = {**self._asdict(), "wheels": encode(self.wheels)}
+        return json.dumps({"kind": _KIND, "format": _FORMAT, **fields}, indent=2) + "\n"
+
+
+class Bundle:
+    """Raises `InputError` unless the folder has a manifest that can be read."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = os.path.abspath(folder)
+        self.url = Path(self.folder).as_uri()
+        self.manifest = _read(os.path.join(self.folder, NAME))
+
+    @property
+    def offered(self) -> tuple[Wheel, ...]:
+        return tuple(Wheel(wheel.name, wheel.version, wheel.feed) for wheel in self.manifest.wheels)
+
+    def check_wheels(self) -> None:
+        for wheel in self.manifest.wheels:
+            path = os.path.join(self.folder, wheel.file)
+            if not os.path.isfile(path):
+                raise InputError(f"the bundle lacks {wheel.file}: copy it again")
+            try:
+                if sha256_of(path) != wheel.sha256:
+                    raise InputError(f"{wheel.file} is not the file that was bundled (its hash differs): copy it again")
+            except OSError as error:
+                raise InputError(f"cannot read {path!r}: {error.strerror}") from None
+
+    def check_fit(self, facts: Facts) -> None:
+        here, manifest = facts.interpreter, self.manifest
+        if (manifest.platform, manifest.python) != (here.platform, python_tag(facts)):
+            raise InputError(
+                f"the bundle is for Python {manifest.python} on {manifest.platform}, "
+                f"but this is Python {python_tag(facts)} on {here.platform}"
+            )
+        supported = {"any", *platform_tags(here)}
+        for wheel in manifest.wheels:
+            if supported.isdisjoint(wheel.file.removesuffix(".whl").rpartition("-")[2].split(".")):
+                raise InputError(f"{wheel.file} needs a newer glibc than {here.glibc}: bundle again with --glibc")
+
+    def wheel_for(self, requirement: Requirement) -> BundledWheel:
+        for wheel in self.manifest.wheels:
+            if wheel.name == requirement.name and admits(str(requirement.specifier), wheel.version):
+                return wheel
+        raise InstallError(f"this environment needs {requirement}, which is not in the bundle")
+
+
+def platform_tags(interpreter: Interpreter) -> list[str]:
+    if interpreter.system == "windows":
+        return ["win_amd64"]
+    minors = range((*numbers(interpreter.glibc), 0, 0)[1], 4, -1)
+    names = [name for minor in minors for name in (f"manylinux_2_{minor}", _OLD_MANYLINUX.get(minor)) if name]
+    return [f"{name}_{interpreter.machine}" for name in (*names, "linux")]
+
+
+def _read(path: str) -> Manifest:
+    try:
+        with open(path, "rb") as file:
+            document = documents.parse(file.read(1 << 24), path)
+    except OSError as error:
+        raise InputError(f"not a bundle: cannot read {path!r}: {error.strerror}") from None
+    if document.get("kind") != _KIND:
+        raise InputError(f"{path!r} was not written by ortkit bundle")
+    documents.check_format(document, path, _FORMAT)
+    try:
+        manifest = decode(Manifest, document)
+    except ValueError as error:
+        raise InputError(f"{path!r} is damaged: {error}") from None
+    # These words go into paths and into a requirements file.
+    if not manifest.wheels or not all(_WORD.fullmatch(word) for wheel in manifest.wheels for word in wheel[:4]):
+        raise InputError(f"{path!r} is damaged: its list of wheels is empty, or has an impossible name")
+    return manifest

@@ -1,0 +1,74 @@
+"""What a repair writes beside the wheels: the hook that makes them found, and the guard that makes them last."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ortkit.collect.repairs import constraints_url, settings_path, shared_folder
+from ortkit.fix import generated_wheels, inventory, pip_settings
+from ortkit.fix.generated_wheels import Addon
+from ortkit.records.facts import Facts
+from ortkit.records.plans import Plan
+from ortkit.standalone.describe import is_writable
+from ortkit.util import paths
+
+
+class Fittings:
+    def __init__(self, facts: Facts, plan: Plan) -> None:
+        self._here, self._location = facts.interpreter, plan.location
+        self._leaving = {found.name for found in plan.remove}
+        self.hook = generated_wheels.hook(plan.libraries, [plan.location]) if plan.libraries else None
+        runtime, is_conda_s = plan.runtime, any(flavour.installer == "conda" for flavour in facts.flavours)
+        can_guard = runtime and runtime.name != "onnxruntime" and not is_conda_s
+        self.placeholder = generated_wheels.placeholder(runtime) if runtime and can_guard else None
+        self.addons = [addon for addon in (self.placeholder, self.hook) if addon]
+        self._owns_prefix = plan.location == self._here.site and is_writable(self._here.prefix)
+        self.settings = self._settings() if self.placeholder and self._owns_prefix else None
+        """The whole text for pip.conf; None if it can't be had."""
+
+    def stale_addons(self) -> list[Addon]:
+        def is_installed(addon: Addon) -> bool:
+            files = {**addon.files, f"{addon.metadata}/METADATA": addon.installed_files()[f"{addon.metadata}/METADATA"]}
+            return all(_holds(paths.join(self._location, path), content) for path, content in files.items())
+
+        return [addon for addon in self.addons if addon.name in self._leaving or not is_installed(addon)]
+
+    def files(self) -> dict[str, bytes]:
+        """Those that are not yet as they should be, each after what it refers to."""
+        in_site = [file for addon in self.stale_addons() for file in addon.installed_files().items()]
+        beside = {path: content for path, content in self._beside() if not _holds(path, content)}
+        return {**{paths.join(self._location, path): content for path, content in in_site}, **beside}
+
+    def outdated_files(self) -> list[str]:
+        current = dict(self._beside())
+        old = inventory.files_under(shared_folder(self._here)) if self._owns_prefix else ()
+        return [path for path in old if path.endswith(".whl") and path not in current]
+
+    def wheel_path(self, addon: Addon) -> str:
+        return os.path.join(shared_folder(self._here), addon.filename)
+
+    def _beside(self) -> Iterator[tuple[str, bytes]]:
+        if self._owns_prefix:
+            yield from ((self.wheel_path(addon), addon.wheel()) for addon in self.addons)
+        if self.placeholder and self.settings is not None:
+            folder_url, _, name = constraints_url(self._here).rpartition("/")
+            # Unlike one in pip.conf, a --find-links here adds to PIP_FIND_LINKS and to the user's own.
+            lines = f"--find-links {folder_url}\nonnxruntime=={self.placeholder.version}\n"
+            yield os.path.join(shared_folder(self._here), name), lines.encode()
+            yield settings_path(self._here), self.settings.encode(errors="surrogateescape")
+
+    def _settings(self) -> str | None:
+        try:
+            text = pip_settings.read(settings_path(self._here))
+        except OSError:
+            return None
+        return pip_settings.with_constraint(text, constraints_url(self._here))
+
+
+def _holds(path: str, content: bytes) -> bool:
+    try:
+        return Path(path).read_bytes() == content
+    except OSError:
+        return False

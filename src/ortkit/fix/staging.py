@@ -1,0 +1,104 @@
+"""Installs a plan's wheels into a folder of their own, so that the environment changes only by renames."""
+
+from __future__ import annotations
+
+import glob
+import math
+import os
+import shutil
+from collections.abc import Callable, Sequence
+
+from packaging.requirements import Requirement
+
+from ortkit.catalog import devices
+from ortkit.collect import wheel_record
+from ortkit.collect.packages import Listed, listed_in
+from ortkit.fix import InstallError, inventory
+from ortkit.fix.dependencies import Neighbours, fetch_with_dependencies
+from ortkit.fix.installer import Installer
+from ortkit.fix.manifest import Bundle
+from ortkit.native import DamagedBinary
+from ortkit.native.loader import loader_for
+from ortkit.records.packages import Interpreter
+from ortkit.records.plans import Plan
+from ortkit.vendors.nvidia import catalog
+
+_INTO_A_PREFIX = {
+    "uv": ("--no-deps",),
+    "pip": ("--no-deps", "--ignore-installed", "--no-user", "--no-compile", "--no-warn-script-location"),
+}
+# TensorRT's are source archives on the default index, which fetch the wheel from NVIDIA.
+_FROM_SOURCE_ARCHIVE = "tensorrt"
+
+
+class Stage:
+    def __init__(self, folder: str, installer: Installer, bundle: Bundle | None, say: Callable[[str], None]) -> None:
+        self._scratch, self._prefix = os.path.join(folder, "tmp"), folder
+        self._installer, self._bundle, self._say = installer, bundle, say
+        self._options = _INTO_A_PREFIX[installer.name]
+        self._feeds: dict[str, str | None] = {}
+
+    def fill(self, interpreter: Interpreter, plan: Plan) -> list[Listed]:
+        neighbours = Neighbours(interpreter, plan)
+        self._feeds = {wheel.name: wheel.feed for wheel in plan.install if self._bundle is None}
+
+        def settle(need: Requirement) -> Requirement | None:
+            return None if neighbours.satisfying(need) else neighbours.narrowed(need)
+
+        fetch_with_dependencies(plan.install, interpreter, neighbours, self._fetch, settle)
+        if self._installer.name == "uv" and (spoiled := self._spoiled()):
+            # uv links files to its cache, so what damaged an environment's file has damaged the cache's too.
+            self._say(f"uv's cached copy of {spoiled} is damaged. Downloading without the cache.")
+            shutil.rmtree(self._prefix)
+            self._options += ("--no-cache",)
+            fetch_with_dependencies(plan.install, interpreter, neighbours, self._fetch, settle)
+        self._check_cuda_major(interpreter, plan)
+        return self._distributions()
+
+    def _fetch(self, requirements: Sequence[Requirement]) -> dict[str, str]:
+        os.makedirs(self._scratch, exist_ok=True)
+        by_feed: dict[str | None, list[Requirement]] = {}
+        for requirement in requirements:
+            by_feed.setdefault(self._feeds.get(requirement.name), []).append(requirement)
+        for feed, group in by_feed.items():
+            self._installer.run([*self._options, "--prefix", self._prefix, *self._naming(group)], self._scratch, feed)
+        return {listed.name: inventory.metadata_text(listed.metadata) for listed in self._distributions()}
+
+    def _naming(self, requirements: Sequence[Requirement]) -> list[str]:
+        if self._bundle is None:
+            names = [found.name for found in requirements if not found.name.startswith(_FROM_SOURCE_ARCHIVE)]
+            return [*(f"--only-binary={name}" for name in names), *map(str, requirements)]
+        listing = os.path.join(self._scratch, "requirements.txt")
+        with open(listing, "w", encoding="utf-8") as file:
+            file.writelines(f"{self._bundle.wheel_for(requirement).line}\n" for requirement in requirements)
+        return ["--no-index", "--find-links", self._bundle.url, "--require-hashes", "-r", listing]
+
+    def _distributions(self) -> list[Listed]:
+        # Debian's Python adds `local` to the prefix, and Fedora's has `lib64` beside `lib`.
+        patterns = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")
+        root = glob.escape(self._prefix)
+        sites = (site for pattern in patterns for site in sorted(glob.glob(os.path.join(root, pattern))))
+        return list(listed_in(map(os.path.normpath, sites)))
+
+    def _spoiled(self) -> str | None:
+        for listed in self._distributions():
+            if any(wheel_record.damage(listed.location, wheel_record.read(listed.metadata), math.inf)):
+                return listed.name
+        return None
+
+    def _check_cuda_major(self, interpreter: Interpreter, plan: Plan) -> None:
+        for listed in self._distributions():
+            if plan.runtime and plan.needs and listed.name == plan.runtime.name:
+                provider = os.path.join(
+                    listed.location, "onnxruntime", "capi", devices.library_file("cuda", interpreter.system)
+                )
+                try:
+                    linked = loader_for(interpreter).read(provider).needed
+                except (OSError, DamagedBinary):
+                    raise InstallError(f"the {plan.runtime.label} that came has no usable CUDA provider") from None
+                came, planned = next(filter(None, map(catalog.cuda_major_of, linked)), None), plan.needs.cuda_major
+                if came not in (None, planned):
+                    raise InstallError(
+                        f"the {plan.runtime.label} that came is the build for CUDA {came}, not {planned}: "
+                        "an index or a find-links setting offers another build under that name"
+                    )

@@ -1,0 +1,62 @@
+"""The packages beside ONNX Runtime and NVIDIA's that a plan may have to change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ortkit.planning import pins, queries
+from ortkit.planning.candidates import GPU_WHEEL, Candidate, Obstacle, python_tag
+from ortkit.records.facts import Facts
+from ortkit.records.plans import Plan, Request, Wheel
+
+_LAST_NUMPY_1 = {"3.8": "1.24.4", **dict.fromkeys(["3.9", "3.10", "3.11", "3.12"], "1.26.4")}
+_NUMPY_MEGABYTES = 18
+
+
+def for_build(facts: Facts, candidate: Candidate) -> Iterator[Wheel]:
+    """Raises `Obstacle` if another package stands against a change that the build needs."""
+    yield from numpy_for(facts, candidate.supports_numpy_2, is_brought_along=candidate.release is not None)
+    for name, specifier in map(pins.split, candidate.release.requires if candidate.release else ()):
+        present = facts.distribution(name)
+        if name == "protobuf" and present and not pins.admits(specifier, present.version):
+            oldest = specifier.lstrip(">=")
+            _check_freedom(facts, name, oldest, f"needs protobuf {oldest} or later")
+            yield Wheel(name, oldest, operator=">=")
+
+
+def numpy_for(facts: Facts, supports_numpy_2: bool | None, is_brought_along: bool) -> Iterator[Wheel]:
+    is_missing = facts.interpreter.module("numpy") is None
+    if supports_numpy_2 is False and (is_missing or queries.has_numpy_2(facts)):
+        version = _LAST_NUMPY_1.get(python_tag(facts))
+        if version is None:
+            raise Obstacle(f"needs NumPy 1, which has no wheel for Python {facts.interpreter.version}")
+        _check_freedom(facts, "numpy", version, "needs NumPy 1")
+        yield Wheel("numpy", version, megabytes=_NUMPY_MEGABYTES)
+    elif is_missing and not is_brought_along:
+        yield Wheel("numpy", megabytes=_NUMPY_MEGABYTES)
+
+
+def kept(facts: Facts, candidate: Candidate) -> Iterator[Wheel]:
+    numpy = queries.imported(facts, "numpy")
+    if numpy and candidate.supports_numpy_2 is False and not queries.has_numpy_2(facts):
+        yield Wheel(numpy.name, numpy.version)
+
+
+def with_reinstalls(facts: Facts, request: Request, plan: Plan) -> Plan:
+    """Adds the damaged packages that the plan has not dealt with on other grounds."""
+    gutted = [wheel.name for wheel in plan.install if wheel.name == "numpy" and not facts.interpreter.module("numpy")]
+    for name in dict.fromkeys([*request.reinstall, *gutted]):
+        present = facts.distribution(name)
+        if present and name != GPU_WHEEL and present not in plan.remove:
+            again = [] if any(wheel.name == name for wheel in plan.install) else [Wheel(name, present.version)]
+            remove = queries.in_the_way(facts, [present], plan.location)
+            plan = plan._replace(install=(*plan.install, *again), remove=(*plan.remove, *remove))
+    return plan
+
+
+def _check_freedom(facts: Facts, name: str, version: str, need: str) -> None:
+    present = facts.distribution(name)
+    if present and present.installer == "conda":
+        raise Obstacle(f"{need}, but {present.label} is conda's")
+    if pin := pins.objection(facts, name, version):
+        raise Obstacle(f"{need}, but {pin}")

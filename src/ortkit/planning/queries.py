@@ -1,0 +1,178 @@
+"""Conclusions from the facts that the rules and the solver share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from ortkit.catalog import devices
+from ortkit.records.facts import Facts
+from ortkit.records.libraries import Needs
+from ortkit.records.machine import Driver, Gpu
+from ortkit.records.packages import Damage, Distribution
+from ortkit.util import paths
+from ortkit.util.versions import major, numbers
+from ortkit.vendors.nvidia import catalog
+
+_NEEDED_FOR_IMPORT = re.compile(
+    r"__init__\.py|capi/(_pybind_state|_ld_preload|onnxruntime_(inference_collection|validation))\.py"
+    r"|capi/(onnxruntime_pybind11_state.*|(lib)?onnxruntime_providers_shared\.(so|dll))"
+)
+
+
+def offers_provider(facts: Facts) -> bool | None:
+    """Whether the build that an import finds has the provider; None where only a probe could tell."""
+    device, probe, build = devices.named(facts.provider), facts.probe, facts.build
+    if probe and probe.imported and probe.providers:
+        wanted = device.providers[0].lower()
+        return wanted in map(str.lower, probe.providers) or bool(probe.plugins)
+    if device.name == "cpu":
+        return True
+    if not facts.interpreter.has_known_loader:
+        return None
+    if not device.libraries:
+        is_stock = facts.active_flavour and facts.active_flavour.name in ("onnxruntime", "onnxruntime-gpu")
+        suppliers = [found for found in facts.distributions if device.name in found.name.replace("-", "")]
+        is_a_wheel = facts.active_flavour and facts.active_flavour.installer in ("pip", "uv")
+        return False if is_stock and is_a_wheel and not suppliers and device.package else None
+    if build is None:
+        return False
+    # A CPU wheel written over the GPU one leaves the provider's library behind, so RECORD is asked first.
+    flavour = facts.active_flavour
+    listed = flavour.binaries if flavour and flavour.binaries else build.providers
+    return any(devices.is_library(path, device.libraries[0]) for path in (*listed, *_unowned_providers(facts)))
+
+
+def _unowned_providers(facts: Facts) -> Iterator[str]:
+    """conda splits one build over two sets of metadata."""
+    if facts.build and all(flavour.installer == "conda" for flavour in facts.resident_flavours):
+        yield from facts.build.providers
+
+
+def active_needs(facts: Facts) -> Needs | None:
+    return facts.build.needs if facts.build and offers_provider(facts) else None
+
+
+def essential_damage(facts: Facts) -> list[Damage]:
+    """Damage to the files without which the import, or the provider, fails."""
+    if facts.build is None:
+        return [damage for flavour in facts.flavours[:1] for damage in flavour.damage]
+    names = (*devices.named(facts.provider).libraries, facts.provider)
+    libraries = [f"capi/{devices.library_file(name, facts.interpreter.system)}" for name in names]
+    flavours = [facts.active_flavour] if facts.active_flavour else facts.resident_flavours
+    return [
+        damage
+        for flavour in flavours
+        for damage in flavour.damage
+        if (name := paths.within(facts.build.folder, damage.path) or "") in libraries
+        or _NEEDED_FOR_IMPORT.fullmatch(name)
+    ]
+
+
+def shares_folder(facts: Facts) -> bool:
+    residents = facts.resident_flavours
+    return len(residents) > 1 and any(flavour.installer != "conda" for flavour in residents)
+
+
+def absolute(facts: Facts, entry: str) -> str:
+    return paths.join(facts.interpreter.folder, entry)
+
+
+def entries(facts: Facts, value: str | None) -> list[str]:
+    """Those of a variable such as PYTHONPATH, as they are written."""
+    here = facts.interpreter
+    # glibc takes semicolons too.
+    return value.replace(";", here.path_separator).split(here.path_separator) if value else []
+
+
+def is_among(facts: Facts, folder: str, value: str | None) -> bool:
+    return any(paths.same(absolute(facts, entry.strip('"')), folder) for entry in entries(facts, value))
+
+
+def is_borrowed(facts: Facts, location: str) -> bool:
+    """Whether a folder on PYTHONPATH is not ours to change: it is another environment's, or hides our install."""
+    here = facts.interpreter
+    if not is_among(facts, location, here.python_path) or location in (here.site, here.user_site):
+        return False
+    return location.endswith("-packages") or any(flavour.location == here.site for flavour in facts.flavours)
+
+
+def imported(facts: Facts, name: str) -> Distribution | None:
+    """The distribution behind the package that `import name` finds."""
+    module = facts.interpreter.module(name)
+    location = paths.folder_of(module.path) if module else None
+    return next((found for found in facts.distributions if found.name == name and found.location == location), None)
+
+
+def has_numpy_2(facts: Facts) -> bool:
+    numpy = imported(facts, "numpy")
+    return (major(numpy.version if numpy else None) or 0) >= 2
+
+
+def gpus(facts: Facts) -> tuple[Gpu, ...]:
+    answer = facts.driver.answer if facts.driver else None
+    named = tuple(Gpu(name, catalog.capability_of(name)) for name in facts.host.kernel_gpus)
+    return facts.assumed_gpus or (answer.gpus if answer else ()) or named
+
+
+def driver_version(facts: Facts) -> str | None:
+    """A compat library lifts what the kernel module alone would allow, so the library is asked first."""
+    driver = _real_driver(facts)
+    library = driver.library if driver else None
+    return facts.assumed_driver or (library.version if library else None) or facts.host.kernel_driver
+
+
+def driver_supports(facts: Facts, cuda_major: int | None) -> bool | None:
+    if cuda_major is None:
+        return None
+    driver = _real_driver(facts)
+    if not facts.assumed_driver and driver and driver.answer and (ceiling := major(driver.answer.cuda)):
+        return ceiling >= cuda_major
+    version = driver_version(facts)
+    return catalog.driver_supports(version, cuda_major, facts.interpreter.system) if version else None
+
+
+def _real_driver(facts: Facts) -> Driver | None:
+    """A stub says nothing of the driver that will take its place."""
+    driver = facts.driver
+    return None if driver and driver.library and driver.library.kind == "stub" else driver
+
+
+def lacks_code_for(facts: Facts, targets: tuple[str, ...]) -> list[Gpu]:
+    """The GPUs that are known not to run code for these targets."""
+    return [gpu for gpu in gpus(facts) if targets and gpu.capability and not catalog.runs_on(targets, gpu.capability)]
+
+
+def has_old_gpu(facts: Facts) -> bool:
+    """Whether one of the GPUs is of those that CUDA 13 and recent cuDNN have dropped."""
+    oldest = numbers(catalog.CUDNN_DROP_BELOW)
+    return any(gpu.capability and numbers(gpu.capability) < oldest for gpu in gpus(facts))
+
+
+def drops_old_gpus(cudnn_version: str | None) -> bool:
+    return numbers(cudnn_version) >= numbers(catalog.CUDNN_DROP_RELEASE)
+
+
+def is_whole(facts: Facts) -> bool:
+    """Whether the build that an import finds can stay as it is."""
+    build = facts.build
+    if build is None or build.extension is None or build.unreadable or build.refused_stack:
+        return False
+    return not (shares_folder(facts) or essential_damage(facts))
+
+
+def install_location(facts: Facts) -> str:
+    """Beside the flavour that an import finds, unless a new install into the site folder would hide that anyway."""
+    here = facts.interpreter
+    # The Store's Python has a site folder that nobody can write to.
+    site = here.user_site if here.from_store and here.site in here.read_only and here.user_site else here.site
+    flavours = in_the_way(facts, facts.flavours, site)
+    locations = [flavour.location for flavour in flavours if not is_borrowed(facts, flavour.location)]
+    return locations[0] if locations else site
+
+
+def in_the_way(facts: Facts, distributions: Iterable[Distribution], location: str) -> list[Distribution]:
+    """Those that an install into `location` would not hide."""
+    path = facts.interpreter.path
+    behind = path[path.index(location) + 1 :] if location in path else ()
+    return [distribution for distribution in distributions if distribution.location not in behind]

@@ -1,0 +1,81 @@
+"""Answers one question of the guard, which may run in a Python too old for ortkit: JSON in, JSON out.
+
+The guard starts it with the variables and the folder of the process that it asks about.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ortkit.catalog.devices import Device, named
+from ortkit.records.packages import Interpreter
+from ortkit.runtime import loading
+from ortkit.runtime.preflight import Inspection
+from ortkit.runtime.process import from_description
+
+if TYPE_CHECKING:
+    from ortkit.records.findings import Finding
+
+_Answer = dict[str, Any]
+
+
+def main() -> None:
+    request = json.loads(sys.stdin.buffer.read())
+    answer = _QUESTIONS[request.pop("question")]
+    print(json.dumps(answer(from_description(request.pop("interpreter")), **request)), flush=True)
+    os._exit(0)  # the program is waiting
+
+
+def _linked_by_the_import(interpreter: Interpreter) -> _Answer:
+    return {"libraries": loading.linked_by_the_import(Inspection(named("cpu"), interpreter))}
+
+
+def _libraries(interpreter: Interpreter, devices: Sequence[str]) -> _Answer:
+    """Those of the last device, as `Session` would choose and prove them; and those of the others that are complete."""
+    *optional, required = (Inspection(_device(name), interpreter) for name in devices)
+    paths, needs_proof = loading.libraries_to_load(required)
+    if needs_proof:
+        from ortkit.runtime import failures
+
+        if findings := failures.reasons_not_to_try(interpreter, required.device, paths):
+            return _finding(findings)
+    complete = (found for found in map(loading.libraries_for, optional) if found.is_complete)
+    return {"libraries": list(dict.fromkeys([*paths, *(path for found in complete for path in found.paths)]))}
+
+
+def _failure(
+    interpreter: Interpreter, device: str, loaded: Sequence[str], error: str, is_device_fault: bool
+) -> _Answer:
+    from ortkit.runtime import failures
+
+    explained = failures.explain(interpreter, _device(device), loaded, error, is_device_fault)
+    return _finding(explained.findings if explained else ())
+
+
+def _package(interpreter: Interpreter, device: str, probe: bool) -> _Answer:
+    from ortkit.runtime import failures
+
+    report = failures.report_on(interpreter, _device(device), (), probe)
+    return _finding(report.findings if report.verdict == "broken" else ())
+
+
+def _device(text: str) -> Device:
+    name, _, number = text.partition(":")
+    return named(name)._replace(number=int(number) if number.isdecimal() else None)
+
+
+def _finding(findings: Sequence[Finding]) -> _Answer:
+    causes = ({"code": cause.code, "message": cause.message, "text": str(cause)} for cause in findings)
+    return {"finding": next(causes, None)}
+
+
+_QUESTIONS: dict[str, Callable[..., _Answer]] = {
+    "import": _linked_by_the_import,
+    "libraries": _libraries,
+    "failure": _failure,
+    "package": _package,
+}

@@ -1,0 +1,69 @@
+"""Decides what `auto` means on this machine, without starting CUDA in this process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from ortkit.catalog import devices
+from ortkit.catalog.devices import DEVICES, Device
+from ortkit.collect.host import read_host
+from ortkit.errors import DeviceError
+from ortkit.native import markers
+from ortkit.native.loader import loader_for
+from ortkit.runtime.loading import import_onnxruntime
+from ortkit.runtime.preflight import Inspection
+from ortkit.runtime.process import can_spawn, initial_variables, this_process
+from ortkit.standalone import providers
+from ortkit.vendors.nvidia.collect.driver_probe import ask_driver
+
+_DRIVER_SECONDS = 20
+_NO_GPU_STATUSES = (None, 34, 100)
+_AMD_COMPUTE_NODE = "/dev/kfd"
+
+
+def choose() -> Device:
+    has_nvidia = has_nvidia_gpu()
+    try:
+        ort = import_onnxruntime()
+    except DeviceError:
+        return DEVICES["cuda" if has_nvidia else "cpu"]  # asking for it gives the findings that suit the machine
+    offered = ort.get_available_providers()
+    if has_nvidia and DEVICES["cuda"].providers[0] in offered:
+        return DEVICES["cuda"]
+    return _another_gpu(ort, offered) or DEVICES["cuda" if has_nvidia else "cpu"]
+
+
+def has_nvidia_gpu() -> bool:
+    """Whether this process is meant to have one. A GPU with a broken driver counts; one kept from it does not."""
+    host = read_host()
+    if host.hides_gpus or (host.slurm and host.denied_nodes == host.device_nodes):
+        return False
+    if host.device_nodes:
+        return True
+    loader = loader_for(this_process())
+    library = loader.find_driver().library
+    if library and library.kind == "driver" and (host.wsl or not can_spawn(sys.executable)):
+        return True
+    if (
+        library
+        and library.kind != "stub"
+        and can_spawn(sys.executable)
+        and not markers.needs_device_nodes(loader.open(library.path))
+    ):
+        answer = ask_driver(sys.executable, library.path, _DRIVER_SECONDS, initial_variables(loader.interpreter))
+        if answer.gpus or answer.ending != "finished" or answer.status not in (0, *_NO_GPU_STATUSES):
+            return True
+    return host.container is None and any("vfio" not in card for card in host.pci_gpus)
+
+
+def _another_gpu(ort: Any, offered: list[str]) -> Device | None:
+    if os.path.exists(_AMD_COMPUTE_NODE):
+        for name in ("migraphx", "rocm"):
+            if DEVICES[name].providers[0] in offered:
+                return DEVICES[name]
+    if any(providers.installed_plugins(sys.path)) and not Inspection(DEVICES["webgpu"]).is_in_doubt:
+        providers.register_plugins(ort, None)
+    gpus = (found for found in providers.plugin_devices(ort) if found.device.type.name == "GPU")
+    return next((devices.named(gpu.ep_name) for gpu in gpus), None)

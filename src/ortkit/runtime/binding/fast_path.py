@@ -1,0 +1,224 @@
+"""`Routine`: the hot path. It repeats a checked call, comparing only what can have changed since."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import operator
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from ortkit.runtime.binding import failures, memory
+from ortkit.runtime.binding.adapters.base import Locator, Probe
+from ortkit.runtime.binding.arguments import Arguments, Values
+from ortkit.runtime.binding.engine import Views
+from ortkit.runtime.binding.feedback import Feedback
+from ortkit.runtime.binding.ordering import Order
+from ortkit.runtime.binding.outputs import Delivery
+from ortkit.runtime.binding.signature import Port
+from ortkit.runtime.binding.tensors import Given, readable
+from ortkit.runtime.binding.threads import current
+from ortkit.runtime.binding.views import View
+
+logger = logging.getLogger(__name__)
+
+_NEVER = -1
+_MANY = 6
+
+
+class WrongGuess(Exception):
+    """An output did not have the shape that was expected of it. No state has changed."""
+
+
+class _Input:
+    """An input that keeps its library, type, shape and device. Only its address may change."""
+
+    def __init__(self, arguments: Arguments, name: str, given: Given, locate: Locator, buffers: list[View]) -> None:
+        view = given.view
+        self.name, self.tensor, self.locate = name, given.tensor, locate
+        self.bound_address = _NEVER if view.overlaps(buffers) else view.address
+        self.values = Values(arguments, view)
+        """It has only addresses that were found sound."""
+        self._is_value = view.value is not None
+        self._width, self._forbidden = max(view.element.bits // 8, 1), _addresses_that_overlap(view, buffers)
+
+    def new_value(self, address: int) -> Any:
+        """Returns the value to bind for the tensor, or None if that is not like the known one."""
+        if not address or address % self._width or bisect_right(self._forbidden, address) % 2:
+            return None
+        return self.tensor._get_c_value() if self._is_value else self.values[address]
+
+
+class _Watch:
+    """Sees that many inputs are the same tensors, unchanged, in a few native loops instead of a call for each."""
+
+    def __init__(self, tensors: Mapping[str, Any], probes: Iterable[Probe]) -> None:
+        self._pick, self._tensors = operator.itemgetter(*tensors), list(tensors.values())
+        subjects: dict[Callable[[Any], object], list[object]] = {}
+        for read, subject in probes:
+            subjects.setdefault(read, []).append(subject)
+        self._readings = [(read, group, list(map(read, group))) for read, group in subjects.items()]
+
+    @classmethod
+    def over(cls, inputs: Mapping[str, Given]) -> _Watch | None:
+        probes = [given.adapter.probes(given.tensor) for given in inputs.values()]
+        if len(inputs) < _MANY or None in probes:
+            return None
+        tensors = {name: given.tensor for name, given in inputs.items()}
+        return cls(tensors, (probe for some in probes for probe in some or ()))
+
+    def sees_no_change(self, feed: Mapping[str, Any]) -> bool:
+        return all(map(operator.is_, self._pick(feed), self._tensors)) and all(
+            list(map(read, group)) == readings for read, group, readings in self._readings
+        )
+
+
+class Routine:
+    def __init__(
+        self,
+        order: Order,
+        fed: Mapping[str, Given],
+        inputs: Views,
+        resized: Collection[str],
+        feedback: Feedback,
+        delivery: Delivery,
+        filled: Mapping[str, Given],
+    ) -> None:
+        """Takes the parts of the last call. Of its `inputs`, the caller has `fed` those that are not fed back.
+
+        The `resized` ones may change their shape. Outputs that are not `filled` in place are allocated anew.
+        """
+        engine = self._engine = order.engine
+        self._order, self._feedback, self._delivery = order, feedback, delivery
+        self._thread, self._fed, self._feed_size = current.token, list(fed), len(fed)
+        self._results = {name: filled[name].tensor if name in filled else None for name in delivery.places}
+        allocated = {name: place for name, place in delivery.places.items() if name not in filled}
+        self._allocated = [(name, place, memory.native_device(place)) for name, place in allocated.items()]
+        buffers = {name: given.view for name, given in filled.items()}
+        places = {**allocated, **delivery.places, **feedback.places}  # the allocated first, to be found by index
+        arguments = self._arguments = Arguments(engine.native, inputs, places, buffers)
+        self._set_input, self._buffers = arguments.set_input, list(buffers.values())
+        self._options = engine.tentative_options
+        self._outputs = [(given.locator(engine, True), given.tensor, given.view.address) for given in filled.values()]
+        self._inputs: list[_Input] = []
+        self._other_inputs: list[tuple[Port, Given, bool]] = []
+        """Those that need a new view, or a copy, on each call."""
+        self._examined: list[tuple[Port, Given]] = []
+        self._views_read: list[View] = []
+        for name, given in fed.items():
+            view, may_resize = given.view, name in resized
+            is_direct = view.size and engine.reaches(view.place) and not (view.flaw or may_resize)
+            if locate := is_direct and given.locator(engine):
+                self._inputs.append(_Input(arguments, name, given, locate, self._buffers))
+            else:
+                self._other_inputs.append((engine.signature.inputs[name], given, may_resize))
+        are_bound = all(slot.bound_address != _NEVER for slot in self._inputs)
+        self._watch = _Watch.over({slot.name: fed[slot.name] for slot in self._inputs}) if are_bound else None
+        self._is_ordered = type(order) is not Order
+        self._run = arguments.runner(self._options.waited)
+        if self._is_ordered:
+            self._run = functools.partial(order.run, arguments.run, self._options)
+        self._only_runs = not (self._is_ordered or feedback.places or allocated or self._other_inputs)
+
+    def repeat(self, feed: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Returns None, with nothing run, if the call is no repeat. Raises `WrongGuess`, or the run's own error."""
+        try:
+            obstacle = self._bind(feed)
+        except Exception as error:
+            obstacle = repr(error)
+        if obstacle:
+            logger.debug("leaving the fast path: %s", obstacle)
+            return None
+        try:
+            if self._only_runs:
+                self._run()
+                return self._results.copy()
+            if not self._is_ordered:
+                return self._step()
+            with self._order as order:
+                order.keep((*feed.values(), self._views_read))
+                return self._step()
+        except Exception as error:
+            if not failures.is_from_onnxruntime(error):
+                raise
+            if failures.is_wrong_guess(error):
+                failures.log_retry(error)
+                raise WrongGuess from None
+            self._engine.fail(failures.as_runtime_error(error), self._views(feed))
+
+    def _bind(self, feed: Mapping[str, Any]) -> str | None:
+        """Binds the inputs that have moved, and reads none. Returns what makes the call no repeat, if anything does."""
+        if len(feed) != self._feed_size:
+            return "the feed has other names"
+        if current.token is not self._thread:
+            return "the call is from another thread"
+        if self._watch and not self._watch.sees_no_change(feed):
+            self._watch = None
+        for slot in () if self._watch else self._inputs:
+            tensor = slot.tensor = feed[slot.name]
+            address = slot.locate(tensor)
+            if address != slot.bound_address:
+                value = slot.values.get(address) or slot.new_value(address)
+                if value is None:
+                    return f"input {slot.name!r} is of another kind, or overlaps an output"
+                self._set_input(slot.name, value)
+                slot.bound_address = address
+        for locate, tensor, address in self._outputs:
+            if locate(tensor) != address:  # type: ignore[misc]
+                return "an output's tensor was changed"
+        if self._is_ordered and not self._order.is_current():
+            return "the current stream is another"
+        return self._examine_others(feed) if self._other_inputs else None
+
+    def _examine_others(self, feed: Mapping[str, Any]) -> str | None:
+        self._examined, self._views_read = [], []
+        for port, known, may_resize in self._other_inputs:
+            given = Given.at(self._engine, port, feed[port.name])
+            self._examined.append((port, given))
+            if not self._is_like(given, known, may_resize):
+                return f"input {port.name!r} is of another kind, or overlaps an output"
+        return None
+
+    def _is_like(self, given: Given, known: Given, may_resize: bool) -> bool:
+        view = given.view
+        if type(given.tensor) is not type(known.tensor) or view.place != known.view.place:
+            return False
+        if not self._order.has_pinned and given.is_pinned(self._engine):
+            return False
+        return (may_resize or view.shape == known.view.shape) and bool(view.flaw or not view.overlaps(self._buffers))
+
+    def _step(self) -> dict[str, Any]:
+        arguments, order, results = self._arguments, self._order, self._results.copy()
+        for port, given in self._examined:
+            self._views_read.append(readable(order, port, given))
+            self._set_input(port.name, arguments.value_of(self._views_read[-1]))
+        if self._feedback.places:
+            self._feedback.bind(arguments)
+        for name, _, device in self._allocated:
+            arguments.set_output(name, device)
+        self._run()
+        if self._allocated:
+            for index, (name, place, _) in enumerate(self._allocated):
+                made = self._engine.output(order, name, arguments.outputs[index], place)
+                results[name] = self._delivery.deliver(order, name, made).tensor
+        self._feedback.advance()
+        return results
+
+    def _views(self, feed: Mapping[str, Any]) -> Views:
+        """Returns a failed call's inputs, which may explain the failure."""
+        engine, states = self._engine, self._feedback.states()
+        fed = {name: Given.at(engine, engine.signature.inputs[name], feed[name]).view for name in self._fed}
+        return {**fed, **{name: state for name, state in states.items() if state}}
+
+
+def _addresses_that_overlap(view: View, buffers: Iterable[View]) -> list[int]:
+    """Where a tensor like `view` would overlap a buffer: the sorted starts and ends of disjoint ranges."""
+    length = view.span[1] - view.span[0]
+    edges: list[int] = []
+    for start, end in sorted(buffer.span for buffer in buffers if buffer.place == view.place):
+        if edges and start - length < edges[-1]:
+            edges[-1] = end
+        else:
+            edges += start - length + 1, end
+    return edges

@@ -1,0 +1,178 @@
+"""Brings ONNX Runtime, and the libraries of a provider, into this process without endangering it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ortkit.catalog.devices import DEVICES, Device
+from ortkit.errors import DeviceError
+from ortkit.runtime.preflight import Inspection
+from ortkit.runtime.process import this_process_in_full
+from ortkit.standalone import providers
+from ortkit.vendors.nvidia import catalog
+
+if TYPE_CHECKING:
+    from ortkit.vendors.nvidia.preload_list import LoadList
+
+_WORDS_OF_THE_DEVICE = ("cuDNN", "CUDNN", "no kernel image", "PTX", "ARCH_MISMATCH", "architectural feature")
+_lock = threading.RLock()
+_ready: dict[str, tuple[str, ...]] = {}
+"""The libraries that were loaded for each device that has passed inspection."""
+
+
+def _unlock_in_child() -> None:
+    """The thread that held the lock at a fork does not exist in the child."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+def import_onnxruntime(device: Device = DEVICES["cpu"]) -> Any:
+    """Raises `DeviceError`, with the findings for `device`, if the import fails or could crash."""
+    with _lock:
+        if hasattr(sys.modules.get("onnxruntime"), "InferenceSession"):
+            return sys.modules["onnxruntime"]
+        inspection = Inspection(DEVICES["cpu"])
+        linked = linked_by_the_import(inspection)
+        if inspection.is_in_doubt:
+            _prove_import(device, linked)
+        try:
+            providers.load_libraries(linked)
+            import onnxruntime
+
+            onnxruntime.InferenceSession  # noqa: B018 - a gutted package can import and still be empty
+        except Exception as error:
+            fail(device, error)
+        return onnxruntime
+
+
+def prepare(device: Device) -> Any:
+    """Returns `onnxruntime` once it is safe to ask it for the device."""
+    with _lock:
+        ort = import_onnxruntime(device)
+        if device.name != "cpu" and device.name not in _ready:
+            paths, needs_proof = libraries_to_load(Inspection(device))
+            if needs_proof:
+                _try_in_a_child(device, paths)
+            try:
+                providers.load_libraries(paths)
+                providers.register_plugins(ort, device.providers[0])
+            except Exception as error:
+                fail(device, error)
+            _ready[device.name] = paths
+        return ort
+
+
+def prove_and_load(device: Device) -> None:
+    """Raises `DeviceError` unless the test model runs on the device, and loads the libraries that it ran with."""
+    from ortkit.runtime import failures
+
+    with _lock:  # a GPU may admit one process at a time, so no thread's probe may meet another's
+        paths = _paths_for(device)
+        failures.prove(this_process_in_full(), device, paths)
+    try:
+        providers.load_libraries(paths)
+    except OSError as error:
+        fail(device, error)
+
+
+def libraries_to_load(inspection: Inspection) -> tuple[tuple[str, ...], bool]:
+    """Their paths, and whether a child process must try them first."""
+    libraries = libraries_for(inspection)
+    lacks_libraries = _needs_libraries(inspection) and not (libraries.is_complete and libraries.has_driver)
+    return libraries.paths, inspection.is_in_doubt or lacks_libraries
+
+
+def libraries_for(inspection: Inspection) -> LoadList:
+    from ortkit.vendors.nvidia.preload_list import list_libraries  # a session on the CPU never needs it
+
+    return list_libraries(inspection.loader, inspection.build)
+
+
+def fail(device: Device, error: Exception, is_device_fault: bool = True) -> NoReturn:
+    """Raises the `DeviceError` that explains `error`, or `error` itself if the device has no part in it."""
+    from ortkit.runtime import failures
+
+    loaded, said = _ready.get(device.name) or _paths_for(device), f"{type(error).__name__}: {error}"
+    explained = failures.explain(this_process_in_full(), device, loaded, said, is_device_fault)
+    if explained is None:
+        raise annotated(error)
+    raise _with_alternative(device, explained) from None
+
+
+def fail_at_run(device: Device, error: Exception) -> NoReturn:
+    """Some faults, such as a missing cuDNN or GPU code, show only when an operator runs."""
+    if device.libraries and any(word in str(error) for word in _WORDS_OF_THE_DEVICE):
+        from ortkit.runtime import failures
+
+        failures.blame_environment(this_process_in_full(), device, _ready.get(device.name, ()), error)
+    raise annotated(error)
+
+
+def annotated(error: Exception) -> Exception:
+    """With the explanation that its text would get in a log, as a note, which Python prints from 3.11."""
+    from ortkit.logs.scan import recognise
+
+    if type(error).__module__.startswith(("onnxruntime", "builtins")) and (
+        clue := recognise(str(error), ("device", "model"))
+    ):
+        from ortkit.logs.explain import of_clue
+
+        found = of_clue(clue)
+        note = f"ortkit: {found.message} [{found.code}]\n{found.advice}\n  {found.remedy}"
+        error.__dict__["__notes__"] = list(dict.fromkeys([*getattr(error, "__notes__", ()), note]))
+    return error
+
+
+def _needs_libraries(inspection: Inspection) -> bool:
+    return bool(inspection.device.libraries) and inspection.loader.interpreter.has_known_loader
+
+
+def _paths_for(device: Device) -> tuple[str, ...]:
+    inspection = Inspection(device)
+    return libraries_for(inspection).paths or linked_by_the_import(inspection)
+
+
+def _try_in_a_child(device: Device, preload: tuple[str, ...]) -> None:
+    from ortkit.runtime import failures
+
+    if findings := failures.reasons_not_to_try(this_process_in_full(), device, preload):
+        raise _with_alternative(device, DeviceError(str(device), findings))
+
+
+def _with_alternative(device: Device, error: DeviceError) -> DeviceError:
+    """GPU wheels list TensorRT first, installed or not, so many programs ask for it and would be content with CUDA."""
+    from ortkit.runtime import failures
+
+    if device.name == "tensorrt":
+        cuda = DEVICES["cuda"]._replace(number=device.number)
+        with contextlib.suppress(DeviceError):
+            if failures.prove(this_process_in_full(), cuda, _paths_for(cuda)).verdict == "proven":
+                error.alternative = str(cuda)
+    return error
+
+
+def _prove_import(device: Device, linked: tuple[str, ...]) -> None:
+    try:
+        _try_in_a_child(DEVICES["cpu"], linked)
+    except DeviceError as error:
+        if device.name == "cpu":
+            raise
+        fail(device, error)
+
+
+def linked_by_the_import(inspection: Inspection) -> tuple[str, ...]:
+    """The native module of 1.27.0 links the CUDA runtime. That must come from the set that the provider will get."""
+    extension = inspection.loader.try_open(inspection.build.extension or "") if inspection.build else None
+    linked = catalog.in_load_order(extension.needed) if extension else ()
+    if not linked:
+        return ()
+    for_cuda = Inspection(DEVICES["cuda"], inspection.loader.interpreter)
+    return tuple(path for path in libraries_for(for_cuda).paths if for_cuda.loader.open(path).soname in linked)

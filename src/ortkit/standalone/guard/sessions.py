@@ -1,0 +1,180 @@
+"""Makes `InferenceSession` strict. Only the making of a session is touched, so an inference costs what it did.
+
+The constructor, `set_providers` and ONNX Runtime's retry after a failure all go through one method.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, Callable, Dict
+
+from .. import providers
+from . import launcher
+from .asked import CPU, CUDA, TENSORRT, Asked, is_gpu
+
+_Finding = Dict[str, str]
+_TENSOR_MAKERS = ("ortvalue_from_numpy", "ortvalue_from_shape_and_type")
+_loaded: list[str] = []
+
+
+def make_strict(ort: Any) -> None:
+    create = ort.InferenceSession._create_inference_session
+    if hasattr(create, "is_strict"):
+        return
+    unwatch_tensors = _load_for_early_tensors(ort)
+
+    @functools.wraps(create)
+    def create_strictly(session: Any, providers: Any, provider_options: Any = None, *rest: Any, **more: Any) -> None:
+        if hasattr(session, "ortkit_probe"):
+            create(session, providers, provider_options, *rest, **more)
+            return
+        unwatch_tensors()
+        attempt = _Attempt(ort, session, providers, provider_options)
+        attempt.make(lambda *chosen: create(session, *chosen, *rest, **more))
+
+    create_strictly.is_strict = True  # type: ignore[attr-defined]
+    ort.InferenceSession._create_inference_session = create_strictly
+
+
+class _Attempt:
+    def __init__(self, ort: Any, session: Any, wanted: Any, settings: Any) -> None:
+        self._ort, self._session, self._arguments = ort, session, (wanted, settings)
+        self._is_in_use = hasattr(session, "_providers")
+        self._is_retry = hasattr(session, "_ortkit_asked") and wanted is getattr(session, "_fallback_providers", ())
+        self._retried_error = sys.exc_info()[1] if self._is_retry else None
+        if not self._is_retry:
+            session._ortkit_asked = Asked.of(wanted, settings)
+        self._asked: Asked = session._ortkit_asked
+
+    def make(self, create: Callable[[Any, Any], None]) -> None:
+        if not self._asked.gpus or self._is_ortkit_s:
+            create(*self._arguments)
+            return self._tell() if not self._asked.gpus or self._has_a_gpu else None
+        finding, is_made = self._prepare(), False
+        if finding is None:
+            try:
+                create(*self._arguments)
+            except Exception as failure:
+                if providers.is_model_error(failure) or self._will_try_another_gpu(failure):
+                    raise
+                finding = self._explain(failure, is_device_fault=False)
+                if finding is None:
+                    raise
+            else:
+                if self._has_a_gpu:
+                    return self._tell()
+                finding, is_made = self._explain(self._retried_error or self._absence(), is_device_fault=True), True
+        goes_on = launcher.ALLOWS_CPU and (is_made or self._is_retry or self._session._enable_fallback)
+        self._session.disable_fallback()
+        if not is_made and (goes_on or self._is_in_use):
+            create([CPU], None)
+        self._tell(finding, refused=not goes_on)
+        if not goes_on:
+            assert finding is not None
+            raise RuntimeError(f"ortkit refuses the CPU: {finding['message']} [{finding['code']}]") from None
+        return None
+
+    @property
+    def _is_ortkit_s(self) -> bool:
+        """A `Session`, or the second one that a binding makes of it, whose failure to capture is no lost GPU."""
+        modules = ("ortkit.standalone.providers", "ortkit.target.providers")  # the latter in ortkit 0.1
+        return any(base.__module__ in modules for base in type(self._session).__mro__)
+
+    @property
+    def _has_a_gpu(self) -> bool:
+        return any(name in self._asked.gpus or is_gpu(name, {}) for name in self._session.get_providers())
+
+    @property
+    def _device(self) -> str:
+        return self._asked.gpus[self._asked.decisive(providers.offered_providers(self._ort))]
+
+    def _prepare(self) -> _Finding | None:
+        """Loads what the providers need. Returns a finding if asking for them is known to be futile, or unsafe."""
+        offered = self._ort.get_available_providers()
+        for name in self._asked.gpus:
+            if name not in offered:
+                _register(self._ort, name)
+        nvidia = [self._asked.gpus[name] for name in (TENSORRT, CUDA) if name in self._asked.gpus and name in offered]
+        finding = _load(*nvidia) if nvidia else None
+        has_another = any(name in offered for name in set(self._asked.gpus) - {TENSORRT, CUDA})
+        return None if has_another else finding
+
+    def _will_try_another_gpu(self, error: Exception) -> bool:
+        """Without TensorRT, ONNX Runtime goes on with CUDA."""
+        if self._is_in_use or self._is_retry or not isinstance(error, (ValueError, RuntimeError)):
+            return False
+        others = set(getattr(self._session, "_fallback_providers", ())) - {next(iter(self._asked.gpus))}
+        return self._session._enable_fallback and any(map(is_gpu, others))
+
+    def _absence(self) -> Exception:
+        offered = providers.offered_providers(self._ort)
+        name = self._asked.decisive(offered)
+        if name in offered:
+            return providers.ProviderUnavailable(f"ONNX Runtime went on without {name}")
+        return providers.ProviderUnavailable(f"{name} is not among this build's providers: {', '.join(offered)}")
+
+    def _explain(self, error: BaseException, is_device_fault: bool) -> _Finding | None:
+        return _explanation(self._device, f"{type(error).__name__}: {error}", is_device_fault)
+
+    def _tell(self, finding: _Finding | None = None, refused: bool = False) -> None:
+        session, names = self._session, [name for name in self._asked.names if "Azure" not in name]
+        if not names and getattr(getattr(session, "_sess_options_initial", None), "has_providers", bool)():
+            names = ["the devices in its options"]
+        launcher.tell(
+            model=launcher.name_of(session._model_path or session._model_bytes),
+            asked=list(self._asked.gpus) or names,
+            obtained=None if refused else next(name for name in session.get_providers() if "Azure" not in name),
+            finding=finding,
+        )
+
+
+def _register(ort: Any, provider: str) -> None:
+    try:
+        providers.register_plugins(ort, provider)
+    except Exception:  # the provider is then absent, and the diagnosis meets the same error
+        return
+
+
+@functools.lru_cache(maxsize=None)
+def _load(*devices: str) -> _Finding | None:
+    """The last device is the one that has to work."""
+    answer = launcher.ask("libraries", devices=devices)
+    if answer.get("finding") is None:
+        _loaded.extend(answer.get("libraries", ()))
+        try:
+            providers.load_libraries(answer.get("libraries", ()))
+        except OSError as error:
+            return _explanation(devices[-1], f"OSError: {error}", False)
+    return answer.get("finding")
+
+
+@functools.lru_cache(maxsize=32)
+def _explanation(device: str, error: str, is_device_fault: bool) -> _Finding | None:
+    answer = launcher.ask("failure", device=device, loaded=_loaded, error=error, is_device_fault=is_device_fault)
+    if answer or not is_device_fault:
+        return answer.get("finding")
+    message = f"A session did not get {device}, and ortkit could not be started to say why."
+    return {"code": "provider-load-failed", "message": message, "text": f"{message} [provider-load-failed]"}
+
+
+def _load_for_early_tensors(ort: Any) -> Callable[[], None]:
+    """A program may put a tensor on the GPU before its first session. Returns the function that ends this watch."""
+    makers = {name: vars(ort.OrtValue)[name] for name in _TENSOR_MAKERS if CUDA in ort.get_available_providers()}
+
+    def unwatch() -> None:
+        while makers:
+            setattr(ort.OrtValue, *makers.popitem())
+
+    def watched(make: Callable[..., Any]) -> Any:
+        def make_with_libraries(*arguments: Any, **keywords: Any) -> Any:
+            if any(isinstance(value, str) and value in ("cuda", "gpu") for value in (*arguments, *keywords.values())):
+                unwatch()
+                _load(CUDA)
+            return make(*arguments, **keywords)
+
+        return staticmethod(functools.wraps(make)(make_with_libraries))
+
+    for name in makers:
+        setattr(ort.OrtValue, name, watched(getattr(ort.OrtValue, name)))
+    return unwatch

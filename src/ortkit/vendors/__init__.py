@@ -1,0 +1,1 @@
+"""What is particular to one maker of accelerators, in a package for each."""

@@ -1,0 +1,194 @@
+"""NVIDIA's libraries, wheels, drivers and GPUs."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from ortkit.catalog import load
+from ortkit.util.versions import major, numbers
+
+_DRIVERS = {"linux": "libcuda.so.1", "windows": "nvcuda.dll"}
+_TABLES = load("nvidia.json")
+_SONAME = re.compile(r"lib(\w+)\.so\.([0-9]+(?:\.[0-9]+)?)")
+_DLL = re.compile(r"([a-z_]+?)(?:64)?(?:_([0-9]{1,2})(?:[0-9](?:_0)?)?)?\.dll", re.IGNORECASE)
+_UNNUMBERED_TENSORRT = 8
+_TARGET = re.compile(r"(sm|compute)_([0-9]{2,3})([af]?)")
+_FIRST_CUDA_WITH_ONE_FOLDER = 13
+
+
+class Family(NamedTuple):
+    """A library through all its releases."""
+
+    name: str
+    title: str
+    component: str
+    """The libraries of one component ship together and must be loaded from one folder."""
+    product: str = "cuda"
+    follows_cuda: bool = True
+    """Whether the number in its soname tells the CUDA major."""
+    behind_cuda: int = 0
+    suffixes: Mapping[str, str] = MappingProxyType({})
+    entry_point: str | None = None
+    """A function that a provider names if it opens this library on first use."""
+    brings: Sequence[str] = ()
+    """The families whose wheels its own wheel requires."""
+    since_cuda: int = 0
+    dlls: Mapping[str, str] = MappingProxyType({})
+    """Its name on Windows for a CUDA major, or under "" for any, where that is not of the usual form."""
+
+    def soname(self, cuda_major: int, system: str) -> str:
+        number = cuda_major - self.behind_cuda
+        if system == "windows":
+            return self.dlls.get(str(cuda_major), self.dlls.get("", f"{self.name}64_{{}}.dll")).format(number)
+        return f"lib{self.name}.so.{self.suffixes.get(str(cuda_major), number)}"
+
+    def wheel(self, cuda_major: int) -> str:
+        if self.product == "tensorrt":
+            return f"tensorrt-cu{cuda_major}-libs"
+        return f"nvidia-{self.component}" + ("" if self._shares_a_folder(cuda_major) else f"-cu{cuda_major}")
+
+    def wheel_folder(self, cuda_major: int, system: str) -> str:
+        if self.product == "tensorrt":
+            return "tensorrt_libs"
+        folder = f"cu{cuda_major}" if self._shares_a_folder(cuda_major) else self.component.replace("-", "_")
+        on_windows = "bin/x86_64" if self._shares_a_folder(cuda_major) else "bin"
+        return f"nvidia/{folder}/{on_windows if system == 'windows' else 'lib'}"
+
+    def _shares_a_folder(self, cuda_major: int) -> bool:
+        return self.product == "cuda" and cuda_major >= _FIRST_CUDA_WITH_ONE_FOLDER
+
+
+FAMILIES = {row["name"]: Family(**row) for row in _TABLES["libraries"]["in_load_order"]}
+_BY_STEM = {name.lower(): family for name, family in FAMILIES.items()}
+CUDA_MAJORS = tuple(map(int, _TABLES["cuda"]["oldest_driver"]))
+CUDNN_DROP_RELEASE: str = _TABLES["cudnn"]["drop"]["release"]
+CUDNN_DROP_BELOW: str = _TABLES["cudnn"]["drop"]["oldest_capability_kept"]
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(soname: str) -> tuple[str, int | None]:
+    """The stem and the major of a library's name on either system: `libcudart.so.11.0`, or `cudart64_110.dll`."""
+    if match := _SONAME.fullmatch(soname):
+        return match[1].lower(), major(match[2])
+    if match := _DLL.fullmatch(soname):
+        stem = match[1].lower()
+        return stem, int(match[2]) if match[2] else _UNNUMBERED_TENSORRT if stem.startswith("nv") else None
+    return "", major(soname.partition(".so.")[2])
+
+
+def family_of(soname: str) -> Family | None:
+    stem, number = _parse(soname)
+    return _BY_STEM.get(stem) if number is not None else None
+
+
+def proper_name(dll: str) -> str | None:
+    """The name of one of NVIDIA's DLLs in NVIDIA's own letter case."""
+    if family := family_of(dll):
+        return family.name + dll[len(family.name) :].lower()
+    return dll.lower() if is_cudnn_part(dll) else None
+
+
+def driver_soname(system: str) -> str:
+    return _DRIVERS[system]
+
+
+def is_driver(soname: str) -> bool:
+    return soname.lower() in _DRIVERS.values()
+
+
+def is_cudnn_part(soname: str) -> bool:
+    return soname.lower().startswith(("libcudnn_", "cudnn_"))
+
+
+def cudnn_soname(number: int | None, system: str, part: str = "cudnn") -> str:
+    """The name of cuDNN of that major, or of a part of it such as `cudnn_ops`."""
+    return f"{part}64_{number}.dll" if system == "windows" else f"lib{part}.so.{number}"
+
+
+def cudnn_part(cudnn: str, part: str) -> str:
+    return cudnn_soname(soname_major(cudnn), "windows" if cudnn.endswith(".dll") else "linux", part)
+
+
+def product_of(soname: str) -> str | None:
+    """`cuda`, `cudnn`, `tensorrt` or `nccl`; None for the driver and for other vendors' libraries."""
+    family = FAMILIES["cudnn"] if is_cudnn_part(soname) else family_of(soname)
+    return family.product if family else None
+
+
+def soname_major(soname: str) -> int | None:
+    return _parse(soname)[1]
+
+
+def cuda_major_of(soname: str) -> int | None:
+    family, number = family_of(soname), soname_major(soname)
+    return number + family.behind_cuda if family and family.follows_cuda and number else None
+
+
+def of_family(name: str, sonames: Iterable[str]) -> str | None:
+    return next((soname for soname in sonames if family_of(soname) is FAMILIES[name]), None)
+
+
+def in_load_order(sonames: Iterable[str]) -> list[str]:
+    """NVIDIA's libraries among `sonames`, each after those that it links."""
+    distinct = sorted(set(sonames))
+    return [soname for family in FAMILIES.values() for soname in distinct if family_of(soname) is family]
+
+
+def cudnn_parts_for_conv(cudnn: str) -> list[str]:
+    """The sub-libraries without which the first convolution ends the process."""
+    return [cudnn_part(cudnn, part) for part in _TABLES["cudnn"]["parts_for_conv"].get(str(soname_major(cudnn)), ())]
+
+
+def first_cudnn_for(cuda_major: int) -> str | None:
+    release: str | None = _TABLES["cudnn"]["first_for_cuda"].get(str(cuda_major))
+    return release
+
+
+def first_release_for(product: str, capability: str) -> str | None:
+    """The first release of `cuda` or `cudnn` that was built for such a GPU."""
+    release: str | None = _TABLES[product]["first_for_gpu"].get(capability)
+    return release
+
+
+def tensorrt_releases(cuda_major: int) -> list[tuple[str, str]]:
+    """Those that are worth installing, newest first, each with the oldest compute capability that it supports."""
+    rows = _TABLES["tensorrt"]["newest_first"]
+    return [(row["version"], row["oldest_capability"]) for row in rows if cuda_major in row["cuda"]]
+
+
+def gpus_of_cuda(cuda_major: int) -> Sequence[str | None]:
+    """The oldest and the newest compute capability that its libraries have code for, where there is a limit."""
+    limits: Sequence[str | None] = _TABLES["cuda"]["oldest_and_newest_gpu"].get(str(cuda_major), (None, None))
+    return limits
+
+
+def oldest_driver(cuda_major: int, system: str) -> str | None:
+    version: str | None = _TABLES["cuda"]["oldest_driver"].get(str(cuda_major), {}).get(system)
+    return version
+
+
+def driver_supports(driver: str, cuda_major: int, system: str) -> bool | None:
+    """A bare branch, such as 525, stands for its newest release."""
+    oldest, have = oldest_driver(cuda_major, system), numbers(driver)
+    return have >= numbers(oldest)[: len(have)] if oldest and have else None
+
+
+def capability_of(gpu_name: str) -> str | None:
+    name = re.sub(r"(RTX|GTX)(?=[0-9A])", r"\1 ", re.sub(r"[^A-Z0-9]+", " ", gpu_name.upper()))
+    rows = _TABLES["gpus"]["first_match_wins"]
+    return next((capability for capability, pattern in rows if re.search(rf"\b(?:{pattern})\b", name)), None)
+
+
+def runs_on(targets: Iterable[str], capability: str) -> bool:
+    """Whether GPU code for these nvcc targets can run on a GPU of this compute capability."""
+    gpu = (*numbers(capability), 0, 0)[:2]
+    for kind, digits, suffix in (match.groups() for match in map(_TARGET.fullmatch, targets) if match):
+        built = divmod(int(digits), 10)
+        any_newer = kind == "compute" and not suffix
+        if gpu == built or (gpu > built and suffix != "a" and (any_newer or gpu[0] == built[0])):
+            return True
+    return False

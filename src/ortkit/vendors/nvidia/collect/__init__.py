@@ -1,0 +1,1 @@
+"""Collectors of NVIDIA's driver, libraries and tools."""

@@ -1,0 +1,63 @@
+"""`Gpu`: makes a GPU current for some work, and gives the thread its own device back afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+
+from ortkit.runtime.locks import Nested
+from ortkit.vendors.nvidia.cuda import driver, gate
+
+
+class Gpu:
+    """A context manager that any number of threads may be in."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self._context = number, driver.primary_context(number)
+
+    def __enter__(self) -> None:
+        if self.number:
+            _settle_on_first_gpu()
+        gate.enter()
+        driver.push_context(self._context)
+
+    def __exit__(self, *exception: object) -> None:
+        driver.pop_context()
+        gate.leave()
+
+    def lead_previous_gpu(self, event: int) -> None:
+        """Makes the default stream of the GPU that was current before this one wait for the event."""
+        driver.pop_context()
+        try:
+            if driver.current_context() not in (0, self._context):
+                driver.queue_wait(driver.DEFAULT_STREAM, event)
+        finally:
+            driver.push_context(self._context)
+
+    @functools.cached_property
+    def copy_stream(self) -> int:
+        """The stream of the copies that the host waits for. On the default one, it would wait for others' work too."""
+        with self:
+            return driver.new_stream()
+
+
+class GpuLock(Nested):
+    """Makes a GPU current for one thread at a time."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(threading.RLock(), gpu)
+        self.gpu = gpu
+
+
+@functools.cache
+def numbered(number: int) -> Gpu:
+    """Returns the GPU. Raises `CudaError` if it can't be used."""
+    return Gpu(number)
+
+
+def _settle_on_first_gpu() -> None:
+    """Binds GPU 0 to a thread with no context, which would else stay on the GPU that ONNX Runtime last chose."""
+    with contextlib.suppress(driver.CudaError):
+        if not driver.current_context() and driver.has_primary_context(0):
+            driver.set_context(driver.primary_context(0))

@@ -1,0 +1,55 @@
+"""`GraphThread`: the one thread that captures and replays a session's graphs.
+
+ONNX Runtime keeps CUDA graphs for each thread, so any other thread would capture them again.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from ortkit.vendors.nvidia.cuda import gate
+
+_Job = tuple[Callable[[], object], "SimpleQueue[Exception | None]"]
+_threads: weakref.WeakKeyDictionary[Any, GraphThread] = weakref.WeakKeyDictionary()
+
+
+class GraphThread:
+    """A daemon, unlike an executor's thread, so it still serves calls while the interpreter shuts down."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._thread = threading.Thread(target=_serve, args=(self._jobs,), name="ortkit-graphs", daemon=True)
+        self._thread.start()
+        weakref.finalize(self, self._jobs.put, None).atexit = False
+
+    @classmethod
+    def of(cls, session: Any) -> GraphThread:
+        """Returns the native session's thread, which ends with it."""
+        return _threads.get(session) or _threads.setdefault(session, cls())
+
+    def call(self, function: Callable[[], object]) -> None:
+        """Calls the function on this thread, and raises what it raises."""
+        if self._thread is threading.current_thread() or not self._thread.is_alive():  # in a finalizer, or forked
+            function()
+            return
+        outcome: SimpleQueue[Exception | None] = SimpleQueue()
+        self._jobs.put((function, outcome))
+        if error := outcome.get():
+            raise error
+
+
+def _serve(jobs: SimpleQueue[_Job | None]) -> None:
+    gate.admit_this_thread()
+    for function, outcome in iter(jobs.get, None):
+        failure = None
+        try:
+            function()
+        except Exception as error:
+            failure = error.with_traceback(None)
+        del function  # first, so that it is the caller who lets go of the session
+        outcome.put(failure)
+        del failure, outcome  # once it is raised again, its traceback holds the session

@@ -1,0 +1,1 @@
+"""Chooses NVIDIA's libraries and wheels for a build."""

@@ -1,0 +1,165 @@
+"""Where each of NVIDIA's libraries that a build needs will come from: a copy on the machine, or a wheel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ortkit.planning import pins as holders
+from ortkit.planning import queries
+from ortkit.planning.candidates import Obstacle
+from ortkit.records.facts import Facts
+from ortkit.records.libraries import Copy, Needs
+from ortkit.records.packages import Distribution
+from ortkit.records.plans import Request, Wheel
+from ortkit.util import paths
+from ortkit.util.versions import major
+from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.catalog import Family
+from ortkit.vendors.nvidia.planning.selection import is_essential, is_fit, select
+from ortkit.vendors.nvidia.planning.wheel_versions import Shelf
+
+_SAME_FILES = (r"nvidia-cudnn-cu[0-9]{2}", r"nvidia-curand-cu[0-9]{2}", r"tensorrt(-cu[0-9]{2})?(-libs|-bindings)?")
+"""The wheels that match one pattern overwrite each other."""
+_CUDNN_WHEELS = tuple(map(catalog.FAMILIES["cudnn"].wheel, catalog.CUDA_MAJORS))
+
+
+class Supply:
+    """Raises `Obstacle` if a library can't be had without harm to another package."""
+
+    def __init__(self, facts: Facts, request: Request, needs: Needs, location: str) -> None:
+        self._facts, self._request, self._needs, self._location = facts, request, needs, location
+        self._cuda, self._system = needs.cuda_major or 0, facts.interpreter.system
+        self._shelf = Shelf(facts, request, self._cuda)
+        self._copies = [copy for copy in facts.copies if self._can_serve(copy)]
+        self._paths: dict[str, str] = {}
+        self.install: dict[str, Wheel] = {}
+        self.keep: dict[str, Wheel] = {}
+        self.remove: list[Distribution] = []
+        self.changed_products: set[str] = set()
+        if self._cuda:
+            self._check_cudnn()
+            self._provide()
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return tuple(self._paths[soname] for soname in catalog.in_load_order(self._paths))
+
+    def _provide(self) -> None:
+        needed = catalog.in_load_order([*self._needs.linked, *self._needs.first_use])
+        companions = [
+            family.soname(self._cuda, self._system) for soname in needed for family in self._brought_by(soname)
+        ]
+        with_companions = self._needs._replace(first_use=(*self._needs.first_use, *companions))
+        selection = select(with_companions, self._copies, self._homes_of_holders())
+        missing = [soname for soname in selection.missing if soname in needed and not self._is_given(soname)]
+        # A product comes whole from the wheels as soon as one essential part is missing, so that no set is mixed.
+        lacking = {catalog.product_of(soname) for soname in missing if is_essential(soname, self._needs)}
+        for soname in needed:
+            if soname in missing or catalog.product_of(soname) in lacking:
+                self._take_from_wheel(soname)
+        for copy in selection.chosen:
+            if copy.soname not in self._paths and not self._is_given(copy.soname):
+                self._paths[copy.soname] = copy.path
+                if owner := self._owner(copy):
+                    self.keep[owner.name] = Wheel(owner.name, owner.version)
+
+    def _take_from_wheel(self, soname: str, is_used: bool = True) -> None:
+        family = catalog.family_of(soname)
+        assert family is not None
+        name = family.wheel(self._cuda)
+        if name not in self.install:
+            present = next((copy for copy in self._copies if self._stays(copy, soname, name)), None)
+            if present and (owner := self._owner(present)):
+                self.keep[owner.name] = Wheel(owner.name, owner.version)
+                self._paths.update({soname: present.path} if is_used else {})
+                return
+            self._clear_the_way_for(name)
+            self.install[name] = self._shelf.pick(family, soname)
+            self.keep.pop(name, None)
+        if is_used:
+            self._paths[soname] = paths.join(self._location, family.wheel_folder(self._cuda, self._system), soname)
+            self.changed_products.add(family.product)
+        for brought in self._brought_by(soname):
+            # An installer brings these along. They serve only where no other copy does.
+            companion = brought.soname(self._cuda, self._system)
+            is_served = self._is_given(companion) or any(copy.soname == companion for copy in self._copies)
+            if companion not in self._paths:
+                self._take_from_wheel(companion, is_used=family.product == "cuda" or not is_served)
+
+    def _stays(self, copy: Copy, soname: str, name: str) -> bool:
+        """A held cuRAND for another CUDA will do, since it depends on no other library."""
+        owner = self._owner(copy) if copy.soname == soname else None
+        if owner is None or owner.damage:
+            return False
+        return owner.name == name or (_overwrites(name, owner.name) and bool(holders.pins(self._facts, owner.name)))
+
+    def _clear_the_way_for(self, name: str) -> None:
+        facts = self._facts
+        claimed = [holders.split(requirement)[0] for found in facts.distributions for requirement in found.requires]
+        for rival in dict.fromkeys(claimed):
+            if rival != name and _overwrites(name, rival) and (pins := holders.pins(facts, rival)):
+                raise Obstacle(f"{name} would overwrite the files of {rival}, which {pins[0].holder.label} requires")
+        here = [found for found in facts.distributions if found.location == self._location]
+        rivals = [found for found in here if found.name != name and _overwrites(name, found.name)]
+        self.remove += rivals
+        for found in queries.in_the_way(facts, facts.distributions, self._location):
+            # Uninstalling a rival takes the shared files with it.
+            if found.name == name and (rivals or found.damage or name in self._request.reinstall):
+                self.remove.append(found)
+
+    def _check_cudnn(self) -> None:
+        """A process holds one library for each soname, so PyTorch and ONNX Runtime must agree on cuDNN."""
+        cudnn = catalog.of_family("cudnn", (*self._needs.linked, *self._needs.first_use))
+        given = self._request.cudnn
+        if given and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(given):
+            raise Obstacle(f"cuDNN {given} supports no GPU below compute capability {catalog.CUDNN_DROP_BELOW}")
+        for holder, cuda, soname in self._cudnns_of_holders():
+            if soname == cudnn and cuda != self._cuda:
+                raise Obstacle(f"built for CUDA {self._cuda}, but {holder} loads a cuDNN for CUDA {cuda}")
+
+    def _cudnns_of_holders(self) -> Iterator[tuple[str, int, str]]:
+        facts = self._facts
+        for name, cuda in zip(_CUDNN_WHEELS, catalog.CUDA_MAJORS):
+            wheel = facts.distribution(name)
+            for pin in holders.pins(facts, name):
+                yield (
+                    pin.holder.label,
+                    cuda,
+                    catalog.cudnn_soname(major(wheel.version if wheel else pin.exact), self._system),
+                )
+        torch = facts.distribution("torch")
+        for copy in facts.copies:
+            if copy.origin == "torch" and copy.cuda_major and catalog.product_of(copy.soname) == "cudnn":
+                yield torch.label if torch else "torch", copy.cuda_major, copy.soname
+
+    def _homes_of_holders(self) -> list[str]:
+        owners = [(copy, self._owner(copy)) for copy in self._copies]
+        held = [copy for copy, owner in owners if owner and holders.pins(self._facts, owner.name)]
+        return [copy.home for copy in (*(copy for copy in self._copies if copy.origin == "torch"), *held)]
+
+    def _brought_by(self, soname: str) -> list[Family]:
+        family = catalog.family_of(soname)
+        brought = [catalog.FAMILIES[name] for name in (family.brings if family else ())]
+        return [family for family in brought if family.since_cuda <= self._cuda]
+
+    def _is_given(self, soname: str) -> bool:
+        return bool({"cuda": self._request.cuda, "cudnn": self._request.cudnn}.get(catalog.product_of(soname) or ""))
+
+    def _can_serve(self, copy: Copy) -> bool:
+        is_cudnn, owner = catalog.product_of(copy.soname) == "cudnn", self._owner(copy)
+        if is_cudnn and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(copy.version):
+            return False
+        listed_by = [found for found in self._facts.distributions if copy.path in found.binaries]
+        if (listed_by and not owner) or (owner and owner.name in self._request.reinstall):
+            return False
+        return is_fit(copy, self._cuda) and (owner is not None or not self._request.portable)
+
+    def _owner(self, copy: Copy) -> Distribution | None:
+        """The wheel whose file this is."""
+        owners = [found for found in self._facts.distributions if found.intact(copy.path) and found.name != "torch"]
+        return min(owners, key=lambda found: len(found.damage), default=None)
+
+
+def _overwrites(name: str, other: str) -> bool:
+    return any(re.fullmatch(pattern, name) and re.fullmatch(pattern, other) for pattern in _SAME_FILES)

@@ -1,0 +1,92 @@
+"""Picks the version of each of NVIDIA's wheels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from ortkit.planning import pins, queries
+from ortkit.planning.candidates import Obstacle
+from ortkit.records.facts import Facts
+from ortkit.records.plans import Request, Wheel
+from ortkit.util.versions import major, numbers
+from ortkit.vendors.nvidia import catalog, wheels
+from ortkit.vendors.nvidia.catalog import Family
+
+
+class Shelf:
+    """The wheels for one CUDA major that a machine can get."""
+
+    def __init__(self, facts: Facts, request: Request, cuda_major: int) -> None:
+        self._facts, self._request, self._cuda = facts, request, cuda_major
+        self._settled: dict[str, list[str]] = {}
+
+    def pick(self, family: Family, soname: str) -> Wheel:
+        """Raises `Obstacle` if no version has `soname`, supports the GPUs and satisfies the other packages."""
+        name = family.wheel(self._cuda)
+        options = [wheel for wheel in self._options(family, name) if self._serves(family, soname, wheel)]
+        objections = [pins.objection(self._facts, name, wheel.version or "") for wheel in options]
+        if None in objections:
+            return options[objections.index(None)]
+        wanted = f"{family.title} {self._cuda if family.product == 'cuda' else catalog.soname_major(soname)}"
+        if family.product == "cudnn" and queries.has_old_gpu(self._facts):
+            wanted += f" below {catalog.CUDNN_DROP_RELEASE} for this GPU"
+        if objections:
+            raise Obstacle(f"needs {'a newer ' * self._is_too_old(name)}{wanted}, but {objections[0]}")
+        if self._request.offered is not None:
+            raise Obstacle(f"needs {wanted}, which is neither installed nor in the bundle")
+        raise Obstacle(f"needs {wanted}, and NVIDIA has no wheel of that for this system")
+
+    def _options(self, family: Family, name: str) -> Iterator[Wheel]:
+        """From the most wanted: what is pinned, installed, of one toolkit with the rest, and newest."""
+        here, offered = self._facts.interpreter, self._request.offered
+        if offered is not None:
+            yield from (wheel for wheel in offered if wheel.name == name)
+            return
+        published = {wheel.version: wheel for wheel in wheels.published(name, here.platform, here.glibc)}
+        if family.product == "tensorrt":
+            published = {version: Wheel(name, version) for version in self._tensorrt_versions()}
+        if not self._is_too_old(name):
+            yield from (published.get(version, Wheel(name, version)) for version in self._settled_versions(name))
+            if (matching := self._toolkit.get(name)) in published:
+                yield published[matching]
+        yield from published.values()
+
+    def _serves(self, family: Family, soname: str, wheel: Wheel) -> bool:
+        installed = self._facts.distribution(wheel.name)
+        if installed and self._is_too_old(wheel.name) and numbers(wheel.version) <= numbers(installed.version):
+            return False
+        if family.product == "cudnn" and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(wheel.version):
+            return False
+        return family.product == "cuda" or major(wheel.version) == catalog.soname_major(soname)
+
+    def _is_too_old(self, name: str) -> bool:
+        """Whether the installed release lacks a function, or needs a library that later ones do without."""
+        installed = self._facts.distribution(name)
+        lacking = [copy.path for copy in self._facts.copies if (copy.problem or "").startswith(("lacks", "without"))]
+        return installed is not None and any(map(installed.intact, lacking))
+
+    def _tensorrt_versions(self) -> list[str]:
+        capabilities = [numbers(gpu.capability) for gpu in queries.gpus(self._facts) if gpu.capability]
+        releases = catalog.tensorrt_releases(self._cuda)
+        return [version for version, oldest in releases if all(have >= numbers(oldest) for have in capabilities)]
+
+    @cached_property
+    def _toolkit(self) -> Mapping[str, str]:
+        """The release of the toolkit that has most in common with what is given, pinned or installed."""
+        given = numbers(self._request.cuda)
+
+        def kinship(toolkit: tuple[str, Mapping[str, str]]) -> tuple[bool, int]:
+            release, versions = toolkit
+            shared = sum(version in self._settled_versions(name) for name, version in versions.items())
+            return numbers(release)[: len(given)] == given, shared
+
+        return max(wheels.toolkits(self._cuda), key=kinship, default=("", {}))[1]
+
+    def _settled_versions(self, name: str) -> list[str]:
+        """Those that other packages pin, then the installed one."""
+        if name not in self._settled:
+            installed = self._facts.distribution(name)
+            pinned = [pin.exact for pin in pins.pins(self._facts, name) if pin.exact]
+            self._settled[name] = [*pinned, *([installed.version] if installed else [])]
+        return self._settled[name]

@@ -1,0 +1,1 @@
+"""Rules on NVIDIA's driver, GPUs and libraries."""

@@ -1,0 +1,121 @@
+"""The commands that build ONNX Runtime from its source for one machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ortkit.catalog.releases import Release, releases
+from ortkit.planning import pins as holders
+from ortkit.planning import queries
+from ortkit.records.facts import Facts
+from ortkit.records.machine import Toolchain
+from ortkit.records.plans import Request
+from ortkit.remedies import cli_lines
+from ortkit.util import paths
+from ortkit.util.versions import major, numbers
+from ortkit.vendors.nvidia import catalog
+
+_BYTES_PER_JOB = 4 << 30
+"""What nvcc takes for the largest kernels."""
+_LAYOUTS = {
+    "linux": ("./build.sh", "/usr/local/cuda-{}", "build/Linux/Release/dist"),
+    "windows": (
+        r".\build.bat",
+        r"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{}",
+        r"build\Windows\Release\Release\dist",
+    ),
+}
+"""The build script, the toolkit's usual home, and where the wheel ends up."""
+_PACKAGES = ("cmake", "psutil", "setuptools", "wheel", "coloredlogs", "flatbuffers", "numpy", "packaging", "protobuf")
+
+
+def notes(facts: Facts, request: Request, toolchain: Toolchain) -> Iterator[str]:
+    cuda = request.cuda or toolchain.cuda
+    yield f"{_release(request, toolchain).version} is the newest release{f' for CUDA {major(cuda)}' if cuda else ''}."
+    if not toolchain.cuda_home:
+        yield "No CUDA toolkit with nvcc was found: install one, and correct --cuda_home."
+    if not toolchain.cudnn_home:
+        yield "No cuDNN with its headers was found: install it, and correct --cudnn_home."
+    if not _architectures(facts):
+        yield "No GPU is known, so the build will ask the driver. --assume-gpu names one."
+    if queries.driver_supports(facts, major(cuda)) is False:
+        yield f"The driver is too old for CUDA {major(cuda)}: update it, or build with an older toolkit."
+    oldest = catalog.gpus_of_cuda(major(cuda) or 0)[0]
+    for gpu in queries.gpus(facts):
+        if () < numbers(gpu.capability) < numbers(oldest):
+            yield f"CUDA {major(cuda)} can't build for {gpu.label}: use an older toolkit."
+        if (
+            ()
+            < numbers(cuda)[:2]
+            < numbers(first := catalog.first_release_for("cuda", gpu.capability or ""))[: len(numbers(cuda))]
+        ):
+            yield f"CUDA {cuda} can't build for {gpu.label}: use {first} or later."
+    for other in catalog.CUDA_MAJORS:
+        pins = holders.pins(facts, catalog.FAMILIES["cudnn"].wheel(other))
+        if pins and cuda and other != major(cuda):
+            yield f"{pins[0].holder.label} is for CUDA {other}: to share a process with it, build with that toolkit."
+    memory = f"{toolchain.memory_bytes / (1 << 30):.0f} GiB are free"
+    yield f"Each job can take {_BYTES_PER_JOB >> 30} GiB; {memory}, with {toolchain.processors} processors."
+    yield "The unit tests are neither built nor run, since they can run out of GPU memory."
+
+
+def commands(facts: Facts, request: Request, toolchain: Toolchain) -> list[str]:
+    here = facts.interpreter
+    script, usual_home, wheels = _LAYOUTS[here.system]
+    cuda_home = toolchain.cuda_home or usual_home.format(
+        request.cuda or f"{_release(request, toolchain).needs.cuda_major}.0"
+    )
+    jobs = max(1, min(toolchain.processors, toolchain.memory_bytes // _BYTES_PER_JOB))
+    build = [
+        *(script, "--config", "Release", "--build_wheel", "--use_cuda", "--cuda_home", cuda_home),
+        *("--cudnn_home", toolchain.cudnn_home or cuda_home),
+        *(("--use_tensorrt", "--tensorrt_home", _tensorrt_home(facts)) if facts.provider == "tensorrt" else ()),
+        *("--parallel", str(jobs), "--nvcc_threads", "1", "--skip_tests"),
+        *(("--allow_running_as_root",) if (facts.host.user, here.system) == ("root", "linux") else ()),
+        *("--cmake_extra_defines", f"CMAKE_CUDA_ARCHITECTURES={';'.join(_architectures(facts)) or 'native'}"),
+        "onnxruntime_BUILD_UNIT_TESTS=OFF",
+    ]
+    tag, source = f"v{_release(request, toolchain).version}", "https://github.com/microsoft/onnxruntime"
+    pip, folder = (here.executable, "-m", "pip"), paths.folder_of(here.executable)
+    return [
+        cli_lines.command(
+            facts, "git", "clone", "--recursive", "--depth", "1", "--branch", tag, source, "onnxruntime-source"
+        ),
+        "cd onnxruntime-source",
+        *([] if here.module("pip") else [cli_lines.command(facts, here.executable, "-m", "ensurepip")]),
+        cli_lines.command(facts, *pip, "install", *_PACKAGES),
+        # The script runs the first Python on the path, and makes the wheel for that one.
+        *([cli_lines.of(facts).prepend("PATH", folder, here.path_separator)] if folder else []),
+        cli_lines.command(facts, *build),
+        cli_lines.command(facts, *pip, "uninstall", "-y", "onnxruntime", "onnxruntime-gpu"),
+        cli_lines.command(facts, *pip, "install", "--no-index", "--no-deps", "--find-links", wheels, "onnxruntime-gpu"),
+    ]
+
+
+def _release(request: Request, toolchain: Toolchain) -> Release:
+    cuda, cudnn = major(request.cuda or toolchain.cuda), major(request.cudnn or toolchain.cudnn)
+
+    def kinship(release: Release) -> tuple[bool, bool]:
+        needs = release.needs
+        return needs.cuda_major == cuda, catalog.cudnn_soname(cudnn, release.system) in (
+            *needs.linked,
+            *needs.first_use,
+        )
+
+    return max((release for release in releases() if not release.avoid), key=kinship)
+
+
+def _architectures(facts: Facts) -> list[str]:
+    capabilities = {gpu.capability for gpu in queries.gpus(facts) if gpu.capability}
+    return [capability.replace(".", "") for capability in sorted(capabilities, key=numbers)]
+
+
+def _tensorrt_home(facts: Facts) -> str:
+    """NVIDIA's wheels of TensorRT have no headers."""
+    homes = (
+        copy.home for copy in facts.copies if catalog.product_of(copy.soname) == "tensorrt" and copy.origin != "pip"
+    )
+    return next(
+        (home for home in homes if not home.endswith("-linux-gnu")),
+        "C:\\TensorRT" if facts.interpreter.system == "windows" else "/usr",
+    )

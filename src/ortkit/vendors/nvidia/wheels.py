@@ -1,0 +1,29 @@
+"""NVIDIA's published wheels. `tools/update_catalog.py` writes wheels.json from the index."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+from ortkit.catalog import load
+from ortkit.records.plans import Wheel
+from ortkit.util.versions import major, numbers
+
+_tables = functools.cache(lambda: load("wheels.json"))
+
+
+@functools.cache
+def published(name: str, platform: str, glibc: str | None) -> tuple[Wheel, ...]:
+    """The releases that such a system can install, newest first."""
+    rows = [row for row in reversed(_tables()["wheels"]) if row["name"] == name]
+    builds = [(row["version"], row["glibc_and_megabytes"].get(platform)) for row in rows]
+    return tuple(
+        Wheel(name, version, megabytes=build[1])
+        for version, build in builds
+        if build and numbers(build[0]) <= numbers(glibc)
+    )
+
+
+def toolkits(cuda_major: int) -> list[tuple[str, Mapping[str, str]]]:
+    """Each release of the CUDA toolkit with the versions of its wheels, newest first."""
+    return [(name, wheels) for name, wheels in reversed(_tables()["toolkits"].items()) if major(name) == cuda_major]
