@@ -1,12 +1,42 @@
-"""What the JSON files that users store have in common: a kind, and a format that every later release reads."""
+"""Reads and writes the JSON files that users store, each with a kind and a format that every later release reads."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortkit.errors import InputError
+from ortkit.util.files import read_whole
+
+
+class WrongKindError(InputError):
+    """A file is valid JSON, but not of the kind that was asked for."""
+
+    document: Mapping[str, Any]
+
+
+class DocumentType(NamedTuple):
+    kind: str
+    format: int
+    limit: int
+    """The size in bytes of the largest file that is read."""
+    wrong_kind: str
+    """What to say after the path of a file of another kind."""
+
+    def dumps(self, fields: Mapping[str, object], indent: int = 1) -> bytes:
+        """Returns the content of a file with these fields."""
+        return json.dumps({"kind": self.kind, "format": self.format, **fields}, indent=indent).encode() + b"\n"
+
+    def load(self, path: str) -> dict[str, Any]:
+        """Returns a file's fields. Raises `OSError` if it is unreadable or too large, `InputError` for its content."""
+        document = parse(read_whole(path, self.limit), path)
+        if document.get("kind") != self.kind:
+            error = WrongKindError(f"{path!r} {self.wrong_kind}")
+            error.document = document
+            raise error
+        check_format(document, path, self.format)
+        return document
 
 
 def parse(content: bytes, path: str) -> dict[str, Any]:
