@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from ortkit.errors import InputError
-from ortkit.models import faults
+from ortkit.models.read import read_model
 from ortkit.quantization.histogram import Histogram
 from ortkit.quantization.samples import Samples
 from ortkit.quantization.settings import Method
@@ -83,7 +83,7 @@ def test_a_range_lies_within_the_values_whatever_their_order(tensors, method):
 def samples_of(tmp_path):
     onnx.save(networks.cnn(), tmp_path / "model.onnx")
     (tmp_path / "scratch").mkdir()
-    graph = faults.read_model(tmp_path / "model.onnx").graph
+    graph = read_model(tmp_path / "model.onnx").graph
     return lambda data: Samples(data, graph, tmp_path / "scratch", to_keep=3, progress=True)
 
 

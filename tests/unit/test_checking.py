@@ -8,22 +8,22 @@ import pytest
 
 from ortkit.check import advice, inputs, shapes, timing
 from ortkit.check.comparison import Comparison
-from ortkit.check.dataflow import Flow
+from ortkit.check.dataflow import Dataflow
 from ortkit.check.placement import Roles
-from ortkit.check.report import Agreement, CpuNode, Report, Request, Timing
+from ortkit.check.report import Agreement, CheckReport, CheckRequest, CpuNode, Timing
 from ortkit.check.trace import Kernel
-from ortkit.check.values import Values
+from ortkit.check.values import InputGenerator
 from ortkit.cli import check_report, main
 from ortkit.errors import InputError
 from support import models
 from support.bed import ROOT
 
-USUAL = shapes.Scale(32, 224)
+USUAL = shapes.SizeGuess(32, 224)
 NOISE = numpy.random.default_rng(0).standard_normal(1000, "float32")
 
 
 def flow_of(graph, **initializers):
-    return Flow(models.structure(models.build(graph, **initializers)).graph)
+    return Dataflow(models.structure(models.build(graph, **initializers)).graph)
 
 
 def taking(ports):
@@ -46,7 +46,7 @@ def taking(ports):
 )
 def test_one_operator_is_harmless_or_compute_by_the_flow_of_its_data(body, largest, has_floats, role):
     flow = flow_of(f"(float[n, m] x, int64[k] ids) => (float[] y) {{ {body} }}")
-    (step,) = (step for step in flow.steps if step.node.operator in ("Mul", "Cast"))
+    (step,) = (step for step in flow.operations if step.node.operator in ("Mul", "Cast"))
     kernel = Kernel("", step.node.operator, "CPU", step.position, calls=1, largest=largest, has_floats=has_floats)
     assert Roles(flow).of(kernel) == role
 
@@ -131,7 +131,7 @@ def test_a_bad_shape(wanted, words):
 
 def test_a_symbol_with_two_sizes_is_named_if_the_model_fails():
     flow = taking("float[n] a, float[n] b")
-    request = Request("model.onnx", flow.graph, "cpu", {"a": (2,), "n": (3,)}, None, 1)
+    request = CheckRequest("model.onnx", flow.graph, "cpu", {"a": (2,), "n": (3,)}, None, 1)
     with pytest.raises(InputError, match="a bad shape: 'n' is both 2 and 3"):
         inputs.find(request, flow, lambda feed: {"y": feed["a"] + feed["b"]})
 
@@ -141,7 +141,7 @@ def test_token_ids_span_their_table_and_are_the_same_each_time():
     chosen = shapes.choose(flow, {"input_ids": (1, 200)}, USUAL)
     first, second = (
         {name: values.make(name, type) for name, type in flow.graph.inputs.items()}
-        for values in (Values(flow, chosen, "signed"), Values(flow, chosen, "signed"))
+        for values in (InputGenerator(flow, chosen, "signed"), InputGenerator(flow, chosen, "signed"))
     )
     assert set(first["input_ids"].flat) == set(range(8))
     assert first["attention_mask"].all()
@@ -184,7 +184,7 @@ def test_a_channel_that_a_relu_has_silenced_is_no_false_alarm():
 def test_float16_inside_a_function_sets_the_tolerance():
     body = """<domain: "com.microsoft", opset_import: ["": 17]> Half (x) => (y) { y = Cast<to = 10>(x) }"""
     model = models.structure(models.build("(float[n] x) => (float[n] y) { y = com.microsoft.Half(x) }" + body))
-    comparison = Comparison(Flow(model.graph), "webgpu", model.functions)
+    comparison = Comparison(Dataflow(model.graph), "webgpu", model.functions)
     assert comparison.judge({"y": NOISE * 1.01}, {"y": NOISE})[0].verdict == "agrees"
 
 
@@ -250,10 +250,10 @@ def test_a_timing_leaves_the_first_call_out_and_keeps_to_its_budget(seconds, run
 
 def report_with(name="y", **milliseconds):
     timings = {
-        way: Timing(ms, ms * 0.99, ms * 1.01, 100) for way, ms in {"bound": 5, "captured": 5, **milliseconds}.items()
+        mode: Timing(ms, ms * 0.99, ms * 1.01, 100) for mode, ms in {"bound": 5, "captured": 5, **milliseconds}.items()
     }
     output = Agreement(name, "agrees", 0, 0, 0, 0.02, "TF32")
-    return Report("model.onnx", "cuda", placement={"CUDAExecutionProvider": 9}, outputs=(output,), timings=timings)
+    return CheckReport("model.onnx", "cuda", placement={"CUDAExecutionProvider": 9}, outputs=(output,), timings=timings)
 
 
 @pytest.mark.parametrize(
@@ -293,7 +293,7 @@ def test_an_output_with_nothing_in_it_is_not_said_to_agree(output):
 def test_the_device_is_blamed_only_for_an_output_that_is_stable_on_the_cpu():
     comparison, report = Comparison(flow_of(models.WHOLE), "cuda"), report_with(run=1)
     expected = {"wild": NOISE, "calm": NOISE}
-    comparison.learn_what_is_unstable(expected, {**inputs.nudged(expected), "wild": -NOISE})
+    comparison.learn_what_is_unstable(expected, {**inputs.perturbed(expected), "wild": -NOISE})
     report.outputs = comparison.judge({"wild": -NOISE, "calm": -NOISE}, expected)
     assert len(report.disagreements) == 2
     assert advice.advice(report).startswith("Don't rely on 'calm'")

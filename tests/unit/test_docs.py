@@ -15,7 +15,7 @@ def test_the_page_of_findings_is_that_of_the_table_and_the_table_that_of_the_rul
     in_rules = set(re.findall(r'(?:finding|_error)\(\s*(?:survey,\s*)?"([a-z]+(?:-[a-z]+)+)"', source))
     assert in_rules <= set(CODES)
     assert all(f'"{code}"' in source for code in CODES if not code.startswith("probe-"))
-    assert all(CODES[signature.code].advice for signature in SIGNATURES if signature.kind != "hint")
+    assert all(CODES[signature.code].advice for signature in SIGNATURES if signature.category != "hint")
 
 
 @pytest.mark.parametrize(

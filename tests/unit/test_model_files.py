@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from ortkit.errors import InputError
-from ortkit.models import faults
+from ortkit.models.read import read_model
 from ortkit.onnx_file.graph import Type
 from support import models
 
@@ -34,7 +34,7 @@ def zipped(member):
 
 def fault(path):
     with pytest.raises(InputError) as raised:
-        faults.read_model(path)
+        read_model(path)
     assert path.name in str(raised.value)
     assert "\n" not in str(raised.value)
     return str(raised.value)
@@ -115,7 +115,7 @@ def test_damage_anywhere_is_read_or_named_and_never_a_crash(tmp_path):
         damaged[random.integers(len(content))] = random.integers(256)
         path.write_bytes(damaged)
         try:
-            faults.read_model(path)
+            read_model(path)
         except InputError:
             named += 1
     assert 0 < named < 100
@@ -131,6 +131,6 @@ def test_damage_anywhere_is_read_or_named_and_never_a_crash(tmp_path):
 )
 def test_faults_of_external_data(tmp_path, harm, words):
     path = models.save(tmp_path / "model.onnx", models.WHOLE, external=True)
-    assert faults.read_model(path).external_files() == {"weights.bin": 256}
+    assert read_model(path).external_files() == {"weights.bin": 256}
     harm(tmp_path / "weights.bin")
     assert f"weights.bin', the external data of {str(path)!r}, {words}" in fault(path)

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import ortkit
 from ortkit.cli import main
 from ortkit.errors import InputError, OrtkitError
-from ortkit.quantization import graphs, memory, ranges, sizes, storage, weights
+from ortkit.quantization import external_weights, graphs, memory, ranges, sizes, storage
 from ortkit.quantization.settings import Method
 from support import networks
 from support.bed import ROOT
@@ -126,17 +126,19 @@ def test_any_field_of_the_ranges_is_read_or_refused(tmp_path_factory, field, val
 
 @pytest.mark.parametrize("form", ["raw", "listed", "external"])
 @pytest.mark.parametrize("external_data", [False, True])
-def test_weights_leave_the_skeleton_and_come_back(tmp_path, form, external_data):
+def test_weights_leave_the_graph_and_come_back(tmp_path, form, external_data):
     expected, model = networks.cnn((32, 64)), networks.cnn((32, 64))
     for tensor in model.graph.initializer if form == "listed" else ():
         if len(tensor.raw_data) >= 1024:
             tensor.float_data.extend(numpy.frombuffer(tensor.raw_data, "float32"))
             tensor.ClearField("raw_data")
     onnx.save(model, str(tmp_path / "in.onnx"), save_as_external_data=form == "external", size_threshold=0)
-    skeleton = weights.skeleton_of(tmp_path / "in.onnx", tmp_path)
-    assert skeleton.ByteSize() < 2000
-    assert weights.filled(skeleton, tmp_path) == expected
-    files = weights.save(weights.filled(skeleton, tmp_path), tmp_path / "out.onnx", external_data)
+    stripped = external_weights.load_without_weights(tmp_path / "in.onnx", tmp_path)
+    assert stripped.ByteSize() < 2000
+    assert external_weights.with_weights(stripped, tmp_path) == expected
+    files = external_weights.save(
+        external_weights.with_weights(stripped, tmp_path), tmp_path / "out.onnx", external_data
+    )
     assert [file.name for file in files] == ["out.onnx", "out.onnx.data"][: 1 + external_data]
     written = onnx.load(str(files[0]))
     for tensor in written.graph.initializer:
@@ -151,7 +153,7 @@ def test_external_data_outside_the_model_s_folder_is_not_read(tmp_path):
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner/model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(InputError, match="outside the model's folder"):
-        weights.skeleton_of(tmp_path / "inner/model.onnx", tmp_path)
+        external_weights.load_without_weights(tmp_path / "inner/model.onnx", tmp_path)
 
 
 def test_nodes_are_put_after_those_that_their_subgraphs_read():

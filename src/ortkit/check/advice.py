@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from ortkit.check.report import UNSTABLE, Report, Way
+from ortkit.check.report import UNSTABLE, CallMode, CheckReport
 from ortkit.util.text import count, listing
 
 _MOST_NAMED = 3
-_CALLS: dict[Way, str] = {
+_CALLS: dict[CallMode, str] = {
     "run": "a plain session.run()",
     "bound": "session.bind()",
     "captured": "session.bind(graph=True)",
 }
 
 
-def headline(report: Report) -> str:
+def headline(report: CheckReport) -> str:
     device, computing = report.device, sum(report.on_cpu("compute").values())
     if report.error:
         return f"Failed: {report.error}"
@@ -29,7 +29,7 @@ def headline(report: Report) -> str:
     return f"{'Partly on' if computing else 'On'} {device}: {left}; {_results(report)}{_speed(report)}."
 
 
-def advice(report: Report) -> str:
+def advice(report: CheckReport) -> str:
     device, operators = report.device, [name for name, _ in report.on_cpu("compute").most_common()]
     if report.findings:
         return f"{report.findings[0].advice} {report.findings[0].remedy}"
@@ -50,27 +50,27 @@ def advice(report: Report) -> str:
     return _on_speed(report) if report.placement else "Stay on the CPU: the outputs are constants, or the inputs."
 
 
-def _on_speed(report: Report) -> str:
-    way, timings = report.best_way, report.timings
-    if "cpu" in timings and not timings[way].beats(timings["cpu"]):
+def _on_speed(report: CheckReport) -> str:
+    mode, timings = report.best_mode, report.timings
+    if "cpu" in timings and not timings[mode].beats(timings["cpu"]):
         return f"Stay on the CPU for inputs of this size: {report.device} may pay off with larger batches."
-    if way == "run":
-        return f"Use {report.device} with {_CALLS[way]}: binding gains little here."
-    gain = timings["run"].median_ms / timings[way].median_ms
-    return f"Use {_CALLS[way]} and keep the tensors on the device: that is {gain:.1f} times as fast as run()."
+    if mode == "run":
+        return f"Use {report.device} with {_CALLS[mode]}: binding gains little here."
+    gain = timings["run"].median_ms / timings[mode].median_ms
+    return f"Use {_CALLS[mode]} and keep the tensors on the device: that is {gain:.1f} times as fast as run()."
 
 
-def _results(report: Report) -> str:
+def _results(report: CheckReport) -> str:
     verdicts = {output.verdict for output in report.outputs}
     if "agrees" not in verdicts:
         return "the results can't be compared"
     return "the results agree" + " as far as they can be compared" * (len(verdicts) > 1)
 
 
-def _speed(report: Report) -> str:
+def _speed(report: CheckReport) -> str:
     if "cpu" not in report.timings:
         return ""
-    ours, theirs = report.timings[report.best_way], report.timings["cpu"]
+    ours, theirs = report.timings[report.best_mode], report.timings["cpu"]
     if ours.beats(theirs):
         return f"; {theirs.median_ms / ours.median_ms:.1f} times as fast as the CPU"
     if theirs.beats(ours):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ortkit.check.report import Report
+from ortkit.check.report import CheckReport
 from ortkit.errors import BindingError
 from ortkit.models.arrays import Feed
-from ortkit.models.faults import words_of
+from ortkit.models.read import message_of
 from ortkit.runtime.binding import dtypes, memory
 from ortkit.runtime.binding.adapters import NUMPY, ORTVALUE
 from ortkit.runtime.binding.binding import Binding
@@ -15,7 +15,7 @@ from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.views import HOST, WEBGPU
 
 
-class ResidentCall:
+class BoundCall:
     def __init__(self, session: Any, binding: Binding, feed: Feed) -> None:
         engine, self._binding = Engine.of(session), binding
         self._feed = dict(feed)
@@ -37,13 +37,13 @@ class ResidentCall:
         return {name: _downloaded(output) for name, output in self._outputs.items()}
 
 
-def obstacle(error: Exception, report: Report) -> str:
+def why_not_timed(error: Exception, report: CheckReport) -> str:
     """Why a model can't be bound or captured, in a few words."""
     if isinstance(error, BindingError) and error.expected.startswith("a provider"):
         return f"{report.device} captures no graphs in ONNX Runtime {report.onnxruntime}"
     if report.cpu_nodes and "have not been partitioned" in str(error):
         return "a graph can't hold the nodes that are left on the CPU"
-    return words_of(error.__cause__ or error)
+    return message_of(error.__cause__ or error)
 
 
 def _downloaded(output: Any) -> Any:

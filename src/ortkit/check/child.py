@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ortkit.check import enter
-from ortkit.check.report import WAYS, Report, Request
+from ortkit.check import child_main
+from ortkit.check.report import CALL_MODES, CheckReport, CheckRequest
 from ortkit.collect.child import describe_exit
 from ortkit.collect.host import read_host
 from ortkit.errors import InputError, OrtkitError
@@ -25,14 +25,17 @@ from ortkit.util.text import decoded
 _LOG = "log"
 
 
-def check(request: Request, python: str, seconds: float) -> Report:
+def check(request: CheckRequest, python: str, seconds: float) -> CheckReport:
     """Raises `InputError` for a fault of the model or its inputs. Any other failure is told by the report."""
     try:
         with tempfile.TemporaryDirectory(prefix="ortkit-check-") as name:
             folder = Path(name)
-            (folder / enter.REQUEST).write_bytes(pickle.dumps(request, enter.PROTOCOL))
+            (folder / child_main.REQUEST).write_bytes(pickle.dumps(request, child_main.PROTOCOL))
             death = _run(python, folder, seconds)
-            *_, last = [("starting", Report(request.model, request.device)), *_journal(folder / enter.JOURNAL)]
+            *_, last = [
+                ("starting", CheckReport(request.model, request.device)),
+                *_journal(folder / child_main.JOURNAL),
+            ]
     except OSError as error:
         raise OrtkitError(f"cannot run the check in a temporary folder: {error}") from None
     if isinstance(last, InputError):
@@ -40,8 +43,8 @@ def check(request: Request, python: str, seconds: float) -> Report:
     step, report = last
     report.findings = tuple(_with_this_ortkit(finding, python) for finding in report.findings)
     if step:
-        for way in (way for way in WAYS if way not in report.timings):
-            report.untimed.setdefault(way, f"while {step}, the process {death}")
+        for mode in (mode for mode in CALL_MODES if mode not in report.timings):
+            report.untimed.setdefault(mode, f"while {step}, the process {death}")
         if "run" not in report.timings:  # from then on, the answer stands without the remaining timings
             report.error = f"While {step}, the process {death}."
     return report
@@ -66,7 +69,7 @@ def _run(python: str, folder: Path, seconds: float) -> str:
     with (folder / _LOG).open("wb") as log:
         try:
             status = subprocess.run(
-                [python, enter.__file__, str(folder), home, *sys.path],
+                [python, child_main.__file__, str(folder), home, *sys.path],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -79,7 +82,7 @@ def _run(python: str, folder: Path, seconds: float) -> str:
     return describe_exit(status) + (f" ({last_words})" if last_words and status > 0 else "")
 
 
-def _journal(path: Path) -> Iterator[tuple[str, Report] | InputError]:
+def _journal(path: Path) -> Iterator[tuple[str, CheckReport] | InputError]:
     """What our own child wrote, in a folder that only this user can enter. A crash may have cut the last entry."""
     with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
         while True:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from ortkit.check.dataflow import FLOATS, RANDOM, Flow, Value
+from ortkit.check.dataflow import FLOATS, RANDOM, Dataflow, Value
 from ortkit.check.report import UNSTABLE, Agreement
 from ortkit.models import agreement
 from ortkit.models.arrays import shape_text
@@ -47,10 +47,10 @@ _MOST_SETTINGS = 16
 
 
 class Comparison:
-    def __init__(self, flow: Flow, device: str, functions: Sequence[Graph] = ()) -> None:
-        bodies = [Flow(body) for body in functions]
+    def __init__(self, flow: Dataflow, device: str, functions: Sequence[Graph] = ()) -> None:
+        bodies = [Dataflow(body) for body in functions]
 
-        def outputs_after(sources_in: Callable[[Flow], set[Value]]) -> set[str]:
+        def outputs_after(sources_in: Callable[[Dataflow], set[Value]]) -> set[str]:
             """Calls are not followed, so what a function of the model's own does may reach any output."""
             reached, is_anywhere = flow.downstream(sources_in(flow)), any(map(sources_in, bodies))
             return {name for name in flow.graph.outputs if is_anywhere or flow.values.get(name) in reached}
@@ -69,9 +69,9 @@ class Comparison:
         """From two runs on the CPU. They show chance that no operator's name does, as in a `Dropout` that trains."""
         self._random |= self._differing(second, first)
 
-    def learn_what_is_unstable(self, results: Mapping[str, Any], of_nudged_inputs: Mapping[str, Any]) -> None:
+    def learn_what_is_unstable(self, results: Mapping[str, Any], of_perturbed_inputs: Mapping[str, Any]) -> None:
         """Such an output still differs, but that says nothing against the device."""
-        self._unstable |= self._differing(of_nudged_inputs, results)
+        self._unstable |= self._differing(of_perturbed_inputs, results)
 
     def _differing(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> set[str]:
         return {output.name for output in self.judge(results, expected) if output.verdict == "differs"}
@@ -92,10 +92,10 @@ class Comparison:
         if any(_has(kind, ours) and not _has(kind, theirs) for kind in (numpy.isnan, numpy.isinf)):
             return judged._replace(note="NaN or infinity where the CPU has none")
         if worst.differing > _excusable_share(worst, precision, is_decided):
-            note = _misfit(ours, theirs) or "it follows a rounding or a choice" * is_decided
+            note = _shape_mismatch(ours, theirs) or "it follows a rounding or a choice" * is_decided
         elif worst.largest and (flaw := _beyond_rounding(ours, theirs, precision, is_decided)):
             note = flaw
-        elif not any(map(_tells_something, theirs)):
+        elif not any(map(_is_comparable, theirs)):
             return judged._replace(verdict="unknown", note="on these inputs it is empty, or all NaN or infinite")
         else:
             return judged._replace(verdict="agrees", note="rounding explains that" * bool(worst.differing))
@@ -133,11 +133,16 @@ def _beyond_rounding(ours: list[Any], theirs: list[Any], precision: Precision, i
     return ""
 
 
-def _quantized(flow: Flow) -> set[Value]:
-    return {value for step in flow.steps if step.node.operator.startswith(_QUANTIZING) for value in step.outputs}
+def _quantized(flow: Dataflow) -> set[Value]:
+    return {
+        value
+        for operation in flow.operations
+        if operation.node.operator.startswith(_QUANTIZING)
+        for value in operation.outputs
+    }
 
 
-def _decisions(flow: Flow) -> set[Value]:
+def _decisions(flow: Dataflow) -> set[Value]:
     """Those on data. Floats that come only from shapes and masks are the same on any device."""
     inputs = (flow.values[name] for name, type in flow.graph.inputs.items() if type.element not in _INDICES)
     weights = (value for value, tensor in flow.constants.items() if math.prod(tensor.dims) > _MOST_SETTINGS)
@@ -145,11 +150,11 @@ def _decisions(flow: Flow) -> set[Value]:
     floats = flow.downstream(flow.of_type(FLOATS)) & data
     return {
         value
-        for step in flow.steps
-        if step.node.operator in _DECIDING
-        or (step.node.operator == "Cast" and step.node.integers.get("to") not in FLOATS)
-        if not floats.isdisjoint(step.inputs)
-        for value in step.outputs
+        for operation in flow.operations
+        if operation.node.operator in _DECIDING
+        or (operation.node.operator == "Cast" and operation.node.integers.get("to") not in FLOATS)
+        if not floats.isdisjoint(operation.inputs)
+        for value in operation.outputs
     }
 
 
@@ -157,11 +162,11 @@ def _has(kind: Callable[[Any], Any], arrays: list[Any]) -> bool:
     return any(array.dtype.kind == "f" and kind(array).any() for array in arrays)
 
 
-def _tells_something(array: Any) -> bool:
+def _is_comparable(array: Any) -> bool:
     return bool(numpy.isfinite(array).any() if array.dtype.kind == "f" else array.size)
 
 
-def _misfit(ours: list[Any], theirs: list[Any]) -> str:
+def _shape_mismatch(ours: list[Any], theirs: list[Any]) -> str:
     if len(ours) != len(theirs):
         return f"{len(ours)} tensors where the CPU has {len(theirs)}"
     pairs = ((one.shape, other.shape) for one, other in zip(ours, theirs) if one.shape != other.shape)

@@ -20,10 +20,10 @@ READS_ONLY_THE_SHAPE = frozenset({"Shape", "Size"})
 RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Sampling"}
 )
-_HANDOVER = Node("", "Identity", (), (), {}, (), ())
+_SUBGRAPH_EDGE = Node("", "Identity", (), (), {}, (), ())
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     node: Node
     position: int | None
     """Among its graph's nodes, as ONNX Runtime numbers them. None for a value's way into or out of a subgraph."""
@@ -31,23 +31,28 @@ class Step(NamedTuple):
     outputs: Sequence[Value]
 
 
-class Flow:
+class Dataflow:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.steps: list[Step] = []
+        self.operations: list[Operation] = []
         self.constants: dict[Value, Tensor] = {}
         self.elements: dict[Value, int] = {}
         """The type of each value for which the model states one: inputs, constants and the results of casts."""
         self._numbers = itertools.count()
         self.values = self._add(graph, {})
         """Those of the main graph, by name."""
-        self.readers: dict[Value, list[Step]] = defaultdict(list)
-        for step in self.steps:
-            for value in set(step.inputs) - {ABSENT}:
-                self.readers[value].append(step)
+        self.readers: dict[Value, list[Operation]] = defaultdict(list)
+        for operation in self.operations:
+            for value in set(operation.inputs) - {ABSENT}:
+                self.readers[value].append(operation)
 
     def made_by(self, operators: Collection[str]) -> set[Value]:
-        return {value for step in self.steps if step.node.operator in operators for value in step.outputs}
+        return {
+            value
+            for operation in self.operations
+            if operation.node.operator in operators
+            for value in operation.outputs
+        }
 
     def of_type(self, elements: Collection[int]) -> set[Value]:
         return {value for value, element in self.elements.items() if element in elements}
@@ -55,17 +60,22 @@ class Flow:
     def downstream(self, sources: Iterable[Value]) -> set[Value]:
         """The sources, and every value that depends on their content and not just on their shape."""
         edges = {
-            value: [made for step in steps if step.node.operator not in READS_ONLY_THE_SHAPE for made in step.outputs]
-            for value, steps in self.readers.items()
+            value: [
+                made
+                for operation in operations
+                if operation.node.operator not in READS_ONLY_THE_SHAPE
+                for made in operation.outputs
+            ]
+            for value, operations in self.readers.items()
         }
         return reach(sources, edges)
 
     def copies_of(self, sources: Iterable[Value], operators: Collection[str] = KEEPS_THE_NUMBERS) -> set[Value]:
         """The sources, and what these operators alone make of them as their first operand."""
         edges: dict[Value, list[Value]] = defaultdict(list)
-        for step in self.steps:
-            if step.node.operator in operators and step.inputs:
-                edges[step.inputs[0]] += step.outputs
+        for operation in self.operations:
+            if operation.node.operator in operators and operation.inputs:
+                edges[operation.inputs[0]] += operation.outputs
         return reach(sources, edges)
 
     def _add(self, graph: Graph, outer: Mapping[str, Value]) -> dict[str, Value]:
@@ -78,13 +88,13 @@ class Flow:
             if node.operator == "Constant":
                 constants.update(zip(node.outputs, node.tensors))
                 continue
-            self.steps.append(Step(node, next(positions), given, made))
+            self.operations.append(Operation(node, next(positions), given, made))
             if node.operator == "Cast":
                 self.elements.update(dict.fromkeys(made, node.integers.get("to", 0)))
             for body in node.graphs:
                 inner = self._add(body, scope)
-                pairs = _handovers(node, given, made, _look_up(body.inputs, inner), _look_up(body.outputs, inner))
-                self.steps += (Step(_HANDOVER, None, [source], [target]) for source, target in pairs)
+                pairs = _subgraph_edges(node, given, made, _look_up(body.inputs, inner), _look_up(body.outputs, inner))
+                self.operations += (Operation(_SUBGRAPH_EDGE, None, [source], [target]) for source, target in pairs)
         self.constants.update((scope[name], tensor) for name, tensor in constants.items() if name)
         for stated in (graph.inputs, constants):
             self.elements.update((scope[name], stated[name].element) for name in stated if name)
@@ -105,7 +115,7 @@ def _look_up(names: Iterable[str], scope: Mapping[str, Value]) -> list[Value]:
     return [scope.get(name, ABSENT) for name in names]
 
 
-def _handovers(
+def _subgraph_edges(
     node: Node, given: list[Value], made: list[Value], taken: list[Value], returned: list[Value]
 ) -> Iterator[tuple[Value, Value]]:
     """From source to target. `given` and `made` are the node's values, and `taken` and `returned` its body's."""

@@ -10,25 +10,27 @@ import numpy
 
 from ortkit.check import shapes
 from ortkit.check.comparison import arrays_in
-from ortkit.check.dataflow import Flow
-from ortkit.check.report import Input, Request, Shape
-from ortkit.check.shapes import Scale
-from ortkit.check.values import Style, Values
+from ortkit.check.dataflow import Dataflow
+from ortkit.check.report import CheckRequest, Input, Shape
+from ortkit.check.shapes import SizeGuess
+from ortkit.check.values import InputGenerator, Style
 from ortkit.errors import InputError, OrtkitError
 from ortkit.models import arrays
 from ortkit.models.arrays import Feed
-from ortkit.models.faults import words_of
+from ortkit.models.read import message_of
 from ortkit.onnx_file.graph import Graph
 
 Results = dict[str, Any]
 
-_SCALES = (Scale(32, 224), Scale(1, 256), Scale(8, 32), Scale(512, 512), Scale(3000, 640))
+_SIZE_GUESSES = (SizeGuess(32, 224), SizeGuess(1, 256), SizeGuess(8, 32), SizeGuess(512, 512), SizeGuess(3000, 640))
 """The usual, then those that models with a fixed table of positions or a long stride need."""
 _MOST_ELEMENTS, _MOST_GUESSED_ELEMENTS = 2**30, 2**24
 _MOST_LISTED = 4
 
 
-def find(request: Request, flow: Flow, run: Callable[[Feed], Results]) -> tuple[Feed, tuple[Input, ...], Results]:
+def find(
+    request: CheckRequest, flow: Dataflow, run: Callable[[Feed], Results]
+) -> tuple[Feed, tuple[Input, ...], Results]:
     """The first feed that runs and gives no NaN, or else the first that runs. Raises `InputError` if none does."""
     _refuse_foreign_types(flow.graph)
     given = {} if request.inputs is None else arrays.read_feed(request.inputs, flow.graph, partial=True)
@@ -52,19 +54,19 @@ def find(request: Request, flow: Flow, run: Callable[[Feed], Results]) -> tuple[
     raise failures[0]
 
 
-def nudged(feed: Feed) -> Feed:
+def perturbed(feed: Feed) -> Feed:
     """With each fraction moved by its last bit. Whole numbers stay, as they may be masks or counts."""
 
-    def nudge(value: Any) -> Any:
+    def perturb(value: Any) -> Any:
         if not isinstance(value, numpy.ndarray) or value.dtype.kind != "f":
             return value
         return numpy.where(value == numpy.floor(value), value, numpy.nextafter(value, numpy.zeros_like(value)))
 
-    return {name: nudge(value) for name, value in feed.items()}
+    return {name: perturb(value) for name, value in feed.items()}
 
 
-def _shapes(flow: Flow, wanted: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
-    usual, *others = (shapes.choose(flow, wanted, scale) for scale in _SCALES)
+def _shapes(flow: Dataflow, wanted: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
+    usual, *others = (shapes.choose(flow, wanted, guessed) for guessed in _SIZE_GUESSES)
     for name, shape in usual.items():
         if math.prod(shape) > _MOST_ELEMENTS:
             raise InputError(f"bad shape {arrays.shape_text(shape)} for {name!r}: over {_MOST_ELEMENTS:,} elements")
@@ -72,10 +74,10 @@ def _shapes(flow: Flow, wanted: Mapping[str, Shape]) -> Iterator[dict[str, Shape
     yield from {tuple(chosen.values()): chosen for chosen in (usual, *modest)}.values()
 
 
-def _feeds(flow: Flow, chosen: Mapping[str, Shape], given: Feed) -> Iterator[Feed]:
+def _feeds(flow: Dataflow, chosen: Mapping[str, Shape], given: Feed) -> Iterator[Feed]:
     missing = {name: type for name, type in flow.graph.required_inputs.items() if name not in given}
     for style in get_args(Style)[: None if missing else 1]:
-        values = Values(flow, chosen, style)
+        values = InputGenerator(flow, chosen, style)
         yield {**given, **{name: values.make(name, type) for name, type in missing.items()}}
 
 
@@ -108,7 +110,7 @@ def _failure(graph: Graph, inputs: tuple[Input, ...], error: Exception) -> Input
         f"a bad shape: {name!r} is both {sizes[0]} and {sizes[1]}" for name, sizes in symbols.items() if sizes[1:]
     )
     fault = next(clashes, f"a bad shape or value{cure}")
-    return InputError(f"the model does not run on {tried} ({fault}): {words_of(error)}")
+    return InputError(f"the model does not run on {tried} ({fault}): {message_of(error)}")
 
 
 def _has_nan(results: Results) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ortkit.check.dataflow import INTEGERS, RANDOM, READS_ONLY_THE_SHAPE, Flow, Step, Value, reach
+from ortkit.check.dataflow import INTEGERS, RANDOM, READS_ONLY_THE_SHAPE, Dataflow, Operation, Value, reach
 from ortkit.check.report import Copies, CpuNode, Role
 from ortkit.check.trace import Kernel
 from ortkit.errors import OrtkitError
@@ -29,7 +29,7 @@ _SETTINGS = {
 """The operands that give a size, a place or a condition, and are no data."""
 
 
-def survey(session: Any, kernels: Sequence[Kernel], flow: Flow) -> tuple[dict[str, int], tuple[CpuNode, ...]]:
+def summarize(session: Any, kernels: Sequence[Kernel], flow: Dataflow) -> tuple[dict[str, int], tuple[CpuNode, ...]]:
     """How many nodes each provider has, the session's first one first, and those that it leaves to the CPU."""
     nodes, order, roles = _nodes(session, kernels), session.get_providers(), Roles(flow)
     counts = Counter(node.provider for node in nodes)
@@ -49,20 +49,20 @@ def copies(kernels: Sequence[Kernel]) -> Copies:
 class Roles:
     """Tells shape arithmetic from compute: a `Mul` may be either, by where its operands come from and go."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Dataflow) -> None:
         inputs = {flow.values[name] for name in flow.graph.required_inputs}
         self._data = flow.downstream(inputs | flow.made_by(RANDOM))
         self._integer_inputs = flow.copies_of(inputs & flow.of_type(INTEGERS))
         self._results = _upstream_of_the_outputs(flow)
-        self._steps: dict[tuple[str, str], list[Step]] = defaultdict(list)
-        for step in flow.steps:
-            if step.position is not None:
-                self._steps[step.node.name, step.node.operator].append(step)
+        self._operations: dict[tuple[str, str], list[Operation]] = defaultdict(list)
+        for operation in flow.operations:
+            if operation.position is not None:
+                self._operations[operation.node.name, operation.node.operator].append(operation)
 
     def of(self, kernel: Kernel) -> Role:
         if kernel.operator in _CONTROL:
             return "control"
-        made = {value for step in self._origins(kernel) for value in step.outputs}
+        made = {value for operation in self._origins(kernel) for value in operation.outputs}
         if kernel.operator in READS_ONLY_THE_SHAPE or self._is_shape_arithmetic(kernel, made):
             return "shape"
         is_preparation = made and made <= self._integer_inputs and kernel.largest <= _MOST_INDICES
@@ -77,21 +77,21 @@ class Roles:
             return kernel.largest <= (_MOST_DIMENSIONS if kernel.has_floats else _MOST_INDICES)
         return not kernel.has_floats and kernel.largest <= _MOST_DIMENSIONS and made.isdisjoint(self._results)
 
-    def _origins(self, kernel: Kernel) -> list[Step]:
+    def _origins(self, kernel: Kernel) -> list[Operation]:
         """The model's nodes that this one may be. Where it has no name, or shares it, its position tells."""
-        namesakes = self._steps.get((kernel.name, kernel.operator), [])
+        namesakes = self._operations.get((kernel.name, kernel.operator), [])
         if not kernel.name:  # or it has the very name that the profiler gives to a nameless one
-            namesakes = namesakes + self._steps.get((f"{kernel.operator}_{kernel.position}", kernel.operator), [])
-        return [step for step in namesakes if step.position == kernel.position] or namesakes
+            namesakes = namesakes + self._operations.get((f"{kernel.operator}_{kernel.position}", kernel.operator), [])
+        return [operation for operation in namesakes if operation.position == kernel.position] or namesakes
 
 
-def _upstream_of_the_outputs(flow: Flow) -> set[Value]:
+def _upstream_of_the_outputs(flow: Dataflow) -> set[Value]:
     """The values whose content reaches an output as data."""
     operands: dict[Value, list[Value]] = defaultdict(list)
-    for step in flow.steps:
-        settings = _SETTINGS.get(step.node.operator, ())
-        for value in step.outputs:
-            operands[value] += (operand for place, operand in enumerate(step.inputs) if place not in settings)
+    for operation in flow.operations:
+        settings = _SETTINGS.get(operation.node.operator, ())
+        for value in operation.outputs:
+            operands[value] += (operand for place, operand in enumerate(operation.inputs) if place not in settings)
     return reach((flow.values[name] for name in flow.graph.outputs), operands)
 
 

@@ -13,14 +13,14 @@ from ortkit.records.findings import Finding
 
 Shape = tuple[int, ...]
 Role = Literal["compute", "control", "shape", "preparation"]
-Way = Literal["cpu", "run", "bound", "captured"]
+CallMode = Literal["cpu", "run", "bound", "captured"]
 
-WAYS: tuple[Way, ...] = ("cpu", "run", "bound", "captured")
+CALL_MODES: tuple[CallMode, ...] = ("cpu", "run", "bound", "captured")
 UNSTABLE = "the CPU's own result changes too when the inputs move by their last bit"
 """The note on an output that differs because the model magnifies rounding."""
 
 
-class Request(NamedTuple):
+class CheckRequest(NamedTuple):
     model: str
     graph: Graph
     device: str
@@ -78,7 +78,7 @@ class Timing(NamedTuple):
 
 
 @dataclass
-class Report:
+class CheckReport:
     """Filled in step by step, so that a crash loses only the step that it ends."""
 
     model: str
@@ -91,8 +91,8 @@ class Report:
     copies: Copies = field(default_factory=Copies)
     outputs: tuple[Agreement, ...] = ()
     """Empty if the CPU can't run the model."""
-    timings: dict[Way, Timing] = field(default_factory=dict)
-    untimed: dict[Way, str] = field(default_factory=dict)
+    timings: dict[CallMode, Timing] = field(default_factory=dict)
+    untimed: dict[CallMode, str] = field(default_factory=dict)
     """The reason for each way that has no timing."""
     error: str = ""
     """Why the model did not run on the device."""
@@ -115,12 +115,12 @@ class Report:
         return not (self.error or self.disagreements or self.device_is_idle)
 
     @property
-    def best_way(self) -> Way:
+    def best_mode(self) -> CallMode:
         """The simplest way to call the model on the device that no other clearly beats."""
-        best: Way = "run"
-        for way in WAYS[2:]:
-            if way in self.timings and self.timings[way].beats(self.timings[best]):
-                best = way
+        best: CallMode = "run"
+        for mode in CALL_MODES[2:]:
+            if mode in self.timings and self.timings[mode].beats(self.timings[best]):
+                best = mode
         return best
 
     def on_cpu(self, role: Role) -> Counter[str]:

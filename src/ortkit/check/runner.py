@@ -11,23 +11,23 @@ from typing import Any
 import onnxruntime
 
 from ortkit.check import inputs, placement, timing, trace
-from ortkit.check.bound_timing import ResidentCall, obstacle
+from ortkit.check.bound_timing import BoundCall, why_not_timed
 from ortkit.check.comparison import Comparison
-from ortkit.check.dataflow import Flow
-from ortkit.check.report import WAYS, Report, Request, Way
+from ortkit.check.dataflow import Dataflow
+from ortkit.check.report import CALL_MODES, CallMode, CheckReport, CheckRequest
 from ortkit.errors import OrtkitError
-from ortkit.models import faults
 from ortkit.models.arrays import Feed
+from ortkit.models.read import load_error, message_of
 from ortkit.runtime.session import Session
 
 _FATAL = 4
 _LACKS_A_KERNEL = ("NOT_IMPLEMENTED", "Provider type for", "is not a registered function/op")
 
 
-class Examination:
-    def __init__(self, request: Request, report: Report, folder: Path) -> None:
+class CheckRunner:
+    def __init__(self, request: CheckRequest, report: CheckReport, folder: Path) -> None:
         self._request, self._report, self._folder = request, report, folder
-        self._flow = Flow(request.graph)
+        self._flow = Dataflow(request.graph)
         self._comparison = Comparison(self._flow, report.device, request.functions)
         self._feed: Feed = {}
         self._expected: dict[str, Any] = {}
@@ -44,14 +44,14 @@ class Examination:
             session = self._load("cpu", onnxruntime.SessionOptions())
         except Exception as error:
             if self._report.device == "cpu" or not any(words in str(error) for words in _LACKS_A_KERNEL):
-                raise self._refusal(error) from None
-            self._report.untimed["cpu"] = f"the CPU can't run this model: {faults.words_of(error)}"
+                raise self._load_error(error) from None
+            self._report.untimed["cpu"] = f"the CPU can't run this model: {message_of(error)}"
             return
         yield "running the model on the CPU"
         self._expected = self._find_inputs(session)
         self._comparison.learn_what_varies(self._expected, _run(session, self._feed))
         with contextlib.suppress(Exception):  # these inputs are not the user's, so they may fail
-            self._comparison.learn_what_is_unstable(self._expected, _run(session, inputs.nudged(self._feed)))
+            self._comparison.learn_what_is_unstable(self._expected, _run(session, inputs.perturbed(self._feed)))
         yield "timing the model on the CPU"
         self._time("cpu", functools.partial(session.run, None, self._feed))
 
@@ -66,37 +66,37 @@ class Examination:
         except OrtkitError:
             raise
         except Exception as error:
-            failure = OrtkitError(f"The model runs on the CPU, but fails on {report.device}: {faults.words_of(error)}")
-            raise (failure if self._expected else self._refusal(error)) from None
+            failure = OrtkitError(f"The model runs on the CPU, but fails on {report.device}: {message_of(error)}")
+            raise (failure if self._expected else self._load_error(error)) from None
         options.enable_profiling = False  # or the session that captures a graph would be slowed by it
         kernels = trace.read(session.end_profiling())
-        report.placement, report.cpu_nodes = placement.survey(session, kernels, self._flow)
+        report.placement, report.cpu_nodes = placement.summarize(session, kernels, self._flow)
         report.copies = placement.copies(kernels)
         report.outputs = self._comparison.judge(results, self._expected)
 
         yield f"timing the model on {report.device}"
         self._time("run", functools.partial(session.run, None, self._feed))
-        for way in WAYS[2:]:
-            yield f"timing the {way} call"
+        for mode in CALL_MODES[2:]:
+            yield f"timing the {mode} call"
             try:
-                self._time_resident(way, session, results)
+                self._time_bound(mode, session, results)
             except Exception as error:
-                report.untimed[way] = obstacle(error, report)
+                report.untimed[mode] = why_not_timed(error, report)
 
-    def _time_resident(self, way: Way, session: Session, results: dict[str, Any]) -> None:
+    def _time_bound(self, mode: CallMode, session: Session, results: dict[str, Any]) -> None:
         """A way that gives other results than `run` must not be recommended for its speed."""
-        with session.bind(graph=way == "captured") as binding:
-            call = ResidentCall(session, binding, self._feed)
+        with session.bind(graph=mode == "captured") as binding:
+            call = BoundCall(session, binding, self._feed)
             measured = timing.measure(call, self._request.seconds)
             judged = self._comparison.judge(call.results(), results)
             if wrong := [output.name for output in judged if output.verdict == "differs"]:
                 raise OrtkitError(f"its output {wrong[0]!r} is not that of a plain run")
-            if way == "captured" and not binding.graphs:
+            if mode == "captured" and not binding.graphs:
                 raise OrtkitError("the model computes nothing to capture")
-        self._report.timings[way] = measured
+        self._report.timings[mode] = measured
 
-    def _time(self, way: Way, call: timing.Call) -> None:
-        self._report.timings[way] = timing.measure(call, self._request.seconds)
+    def _time(self, mode: CallMode, call: timing.Call) -> None:
+        self._report.timings[mode] = timing.measure(call, self._request.seconds)
 
     def _find_inputs(self, session: Session) -> dict[str, Any]:
         """Returns the results for them."""
@@ -109,8 +109,8 @@ class Examination:
         onnxruntime.set_seed(1)  # from 0, the first two runs would draw the same numbers
         return Session(self._request.model, options, device=device)
 
-    def _refusal(self, error: Exception) -> Exception:
-        return faults.refusal(self._request.model, error, self._report.onnxruntime)
+    def _load_error(self, error: Exception) -> Exception:
+        return load_error(self._request.model, error, self._report.onnxruntime)
 
 
 def _run(session: Session, feed: Feed) -> dict[str, Any]:

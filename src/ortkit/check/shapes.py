@@ -6,21 +6,21 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ortkit.check.dataflow import Flow, Step
+from ortkit.check.dataflow import Dataflow, Operation
 from ortkit.check.report import Shape
 from ortkit.errors import InputError
 from ortkit.models.arrays import admits, quoted, shape_text, type_text
 from ortkit.onnx_file.graph import Dimension, Graph, Type
 
 
-class Scale(NamedTuple):
+class SizeGuess(NamedTuple):
     length: int
     """Of a text, or of any axis that nothing more is known about."""
     side: int
     """Of an image."""
 
 
-class _Need(NamedTuple):
+class _LayerInput(NamedTuple):
     """What a layer needs of its data."""
 
     rank: int
@@ -58,20 +58,20 @@ def check(wanted: Mapping[str, Shape], graph: Graph, given: Iterable[str]) -> No
             raise InputError(f"{bad}: an empty tensor leaves nothing to check")
 
 
-def choose(flow: Flow, wanted: Mapping[str, Shape], scale: Scale) -> dict[str, Shape]:
+def choose(flow: Dataflow, wanted: Mapping[str, Shape], guessed: SizeGuess) -> dict[str, Shape]:
     """A symbol has one size in all the inputs that share it."""
     inputs, sizes = {}, {}
     for name, type in flow.graph.required_inputs.items():
         inputs[name], settled = _dims(name, type, flow)
         sizes.update(settled)
     sizes.update((symbol, stated[0]) for symbol, stated in sizes_of_symbols(flow.graph, wanted).items())
-    _fit_a_decoder(inputs, sizes, scale)
+    _fit_a_decoder(inputs, sizes, guessed)
 
     def size_of(name: str, axis: int) -> int:
         dim = inputs[name][axis]
         if isinstance(dim, int):
             return dim
-        guess = _guess(inputs[name], axis, scale)
+        guess = _guess(inputs[name], axis, guessed)
         return sizes.setdefault(dim, guess) if dim else guess
 
     by_rank = sorted(inputs, key=lambda name: -len(inputs[name]))  # more axes tell more about each
@@ -93,11 +93,13 @@ def tensor_in(type: Type) -> Type:
     return tensor_in(type.inner) if type.inner else type
 
 
-def _dims(name: str, type: Type, flow: Flow) -> tuple[list[Dimension], dict[str, int]]:
+def _dims(name: str, type: Type, flow: Dataflow) -> tuple[list[Dimension], dict[str, int]]:
     """With any open size that the weights of the first layer settle, and the symbols that this settles."""
     copies = flow.copies_of([flow.values[name]], _KEEPS_THE_SHAPE)
-    layers = (step for value in copies for step in flow.readers.get(value, ()) if step.inputs[0] == value)
-    needs = [need for step in layers if (need := _need_of(step, flow))]
+    layers = (
+        operation for value in copies for operation in flow.readers.get(value, ()) if operation.inputs[0] == value
+    )
+    needs = [need for operation in layers if (need := _layer_input(operation, flow))]
     stated = tensor_in(type).dims
     dims: list[Dimension] = [None] * (needs[0].rank if needs else 2) if stated is None else list(stated)
     symbols = {}
@@ -108,21 +110,21 @@ def _dims(name: str, type: Type, flow: Flow) -> tuple[list[Dimension], dict[str,
     return dims, symbols
 
 
-def _need_of(layer: Step, flow: Flow) -> _Need | None:
+def _layer_input(layer: Operation, flow: Dataflow) -> _LayerInput | None:
     weights = flow.constants.get(layer.inputs[1]) if len(layer.inputs) > 1 else None
     if not weights or len(weights.dims) < 2:
         return None
     sizes, setting = weights.dims, layer.node.integers.get
     return {
-        "Conv": _Need(len(sizes), 1, sizes[1] * setting("group", 1)),
-        "ConvTranspose": _Need(len(sizes), 1, sizes[0]),
-        "Gemm": _Need(2, 1 - bool(setting("transA")), sizes[bool(setting("transB"))]),
-        "MatMul": _Need(2, -1, sizes[-2]),
-        **dict.fromkeys(("GRU", "LSTM", "RNN"), _Need(3, -1, sizes[-1])),
+        "Conv": _LayerInput(len(sizes), 1, sizes[1] * setting("group", 1)),
+        "ConvTranspose": _LayerInput(len(sizes), 1, sizes[0]),
+        "Gemm": _LayerInput(2, 1 - bool(setting("transA")), sizes[bool(setting("transB"))]),
+        "MatMul": _LayerInput(2, -1, sizes[-2]),
+        **dict.fromkeys(("GRU", "LSTM", "RNN"), _LayerInput(3, -1, sizes[-1])),
     }.get(layer.node.operator)
 
 
-def _fit_a_decoder(inputs: Mapping[str, Sequence[Dimension]], sizes: dict[str, int], scale: Scale) -> None:
+def _fit_a_decoder(inputs: Mapping[str, Sequence[Dimension]], sizes: dict[str, int], guessed: SizeGuess) -> None:
     """One step with a cache: the new tokens and the past ones add up to the length of the mask."""
     symbols = dict.fromkeys(dim for dims in inputs.values() for dim in dims if isinstance(dim, str))
     totals = [symbol for symbol in symbols if _TOTAL.search(symbol)]
@@ -131,22 +133,22 @@ def _fit_a_decoder(inputs: Mapping[str, Sequence[Dimension]], sizes: dict[str, i
     if not (pasts and tokens and tokens[0]):
         return
     new = tokens[0] if isinstance(tokens[0], int) else sizes.setdefault(tokens[0], 1)
-    total = next((sizes[symbol] for symbol in totals if symbol in sizes), scale.length)
+    total = next((sizes[symbol] for symbol in totals if symbol in sizes), guessed.length)
     for symbol in pasts:
         sizes.setdefault(symbol, max(total - new, 0))
     for symbol in totals:
         sizes.setdefault(symbol, sizes[pasts[0]] + new)
 
 
-def _guess(dims: Sequence[Dimension], axis: int, scale: Scale) -> int:
+def _guess(dims: Sequence[Dimension], axis: int, guessed: SizeGuess) -> int:
     symbol = str(dims[axis] or "")
     if _BATCH.search(symbol):
         return 1
     if _LENGTH.search(symbol):
-        return scale.length
+        return guessed.length
     if axis == 0:
-        return scale.length if symbol and len(dims) == 1 else 1
+        return guessed.length if symbol and len(dims) == 1 else 1
     if len(dims) == 4:
         has_channels_last = dims[3] in (1, 3, 4) or str(dims[3]).lower().startswith(("c", "num_c"))
-        return _CHANNELS if axis == (3 if has_channels_last else 1) else scale.side
-    return scale.length
+        return _CHANNELS if axis == (3 if has_channels_last else 1) else guessed.side
+    return guessed.length

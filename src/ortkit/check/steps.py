@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from ortkit.check.report import Report, Request
+from ortkit.check.report import CheckReport, CheckRequest
 from ortkit.errors import DeviceError, InputError, OrtkitError
 from ortkit.runtime import loading
 from ortkit.runtime.provider_args import read
 
 
-def steps(request: Request, folder: Path) -> Iterator[tuple[str, Report] | InputError]:
+def steps(request: CheckRequest, folder: Path) -> Iterator[tuple[str, CheckReport] | InputError]:
     """Each step as it begins, with the report so far. The last has no name, or is the fault of the input."""
-    report = Report(request.model, request.device)
+    report = CheckReport(request.model, request.device)
     try:
         yield "importing ONNX Runtime", report
         device = read(request.device, None, None).device
         report.device = str(device)
         report.onnxruntime = loading.import_onnxruntime(device).__version__
-        from ortkit.check.runner import Examination  # only now is it safe to import NumPy
+        from ortkit.check.runner import CheckRunner  # only now is it safe to import NumPy
 
-        for step in Examination(request, report, folder).steps():
+        for step in CheckRunner(request, report, folder).steps():
             yield step, report
     except InputError as error:
         yield error

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy
 
-from ortkit.check.dataflow import KEEPS_THE_NUMBERS, Flow, Step
+from ortkit.check.dataflow import KEEPS_THE_NUMBERS, Dataflow, Operation
 from ortkit.check.report import Shape
 from ortkit.models.arrays import STRING, dtype_of
 from ortkit.onnx_file.graph import Type
@@ -22,10 +22,10 @@ _MOST_SETTINGS = 4
 _SAMPLE_RATE = 16_000
 
 
-class Values:
+class InputGenerator:
     """The same ones each time."""
 
-    def __init__(self, flow: Flow, shapes: Mapping[str, Shape], style: Style) -> None:
+    def __init__(self, flow: Dataflow, shapes: Mapping[str, Shape], style: Style) -> None:
         self._flow, self._shapes, self._style = flow, shapes, style
         self._random = numpy.random.default_rng(0)
 
@@ -80,11 +80,16 @@ class Values:
     def _rows_indexed_by(self, name: str) -> int:
         """Of the smallest table in which the model looks this input up, or 0."""
         lookups = (
-            (step.node, self._flow.constants.get(step.inputs[0])) for step in self._second_operand_of("Gather", name)
+            (operation.node, self._flow.constants.get(operation.inputs[0]))
+            for operation in self._second_operand_of("Gather", name)
         )
         return min((table.dims[node.integers.get("axis", 0)] for node, table in lookups if table), default=0)
 
-    def _second_operand_of(self, operator: str, name: str) -> list[Step]:
+    def _second_operand_of(self, operator: str, name: str) -> list[Operation]:
         flow = self._flow
         copies = flow.copies_of([flow.values[name]], KEEPS_THE_NUMBERS | {"Expand", "Slice"})
-        return [step for step in flow.steps if step.node.operator == operator and copies.intersection(step.inputs[1:2])]
+        return [
+            operation
+            for operation in flow.operations
+            if operation.node.operator == operator and copies.intersection(operation.inputs[1:2])
+        ]

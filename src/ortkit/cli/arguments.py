@@ -93,10 +93,7 @@ def environment(options: argparse.Namespace, python: str | None) -> Facts:
 
 def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     """The environment or, if the options describe another machine, that one."""
-    from ortkit.planning import (
-        candidates,  # the doctor shares this module, and is quicker without
-        synthetic_facts,  # the doctor shares this module, and is quicker without
-    )
+    from ortkit.planning import candidates, synthetic_facts
 
     request = Request(options.cuda, options.cudnn, feed=options.feed)
     python = options.python_version and re.sub(r"^(3\.\d+)\.\d+", r"\1", options.python_version)

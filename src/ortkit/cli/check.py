@@ -9,12 +9,12 @@ import signal
 import sys
 
 from ortkit.check import advice, child
-from ortkit.check.report import Request, Shape
+from ortkit.check.report import CheckRequest, Shape
 from ortkit.cli import arguments, check_report, render
 from ortkit.collect.gather import DEFAULT_SECONDS
 from ortkit.collect.options import LONGEST_WAIT, introduce
 from ortkit.errors import InputError
-from ortkit.models import faults
+from ortkit.models.read import read_model
 from ortkit.util.versions import numbers
 
 _OLDEST_PYTHON = (3, 9)
@@ -54,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     shapes = _shapes(options.shape)
-    model = faults.read_model(options.model)
-    request = Request(
+    model = read_model(options.model)
+    request = CheckRequest(
         options.model, model.graph, options.device, shapes, options.inputs, options.seconds, model.functions
     )
     if sys.stderr.isatty():

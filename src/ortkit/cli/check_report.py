@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ortkit.check.advice import advice, headline
-from ortkit.check.report import WAYS, Agreement, Copies, Input, Report, Role, Timing
+from ortkit.check.report import CALL_MODES, Agreement, CheckReport, Copies, Input, Role, Timing
 from ortkit.cli import render
 from ortkit.cli.render import BOLD, GREEN, RED, YELLOW, styled
 from ortkit.util.text import aligned, count
@@ -23,7 +23,7 @@ _ROLES: dict[Role, str] = {
 _Row = Sequence[str]
 
 
-def terminal(report: Report, colour: bool, encoding: str | None) -> str:
+def terminal(report: CheckReport, colour: bool, encoding: str | None) -> str:
     tone = RED if not report.ok else YELLOW if report.device == "cpu" or report.on_cpu("compute") else GREEN
     lines = [(headline(report), tone)]
     if report.findings:
@@ -41,7 +41,7 @@ def terminal(report: Report, colour: bool, encoding: str | None) -> str:
     return styled([*lines, ("", ""), (f"Advice: {advice(report)}", BOLD)], colour)
 
 
-def _inputs(report: Report) -> list[str]:
+def _inputs(report: CheckReport) -> list[str]:
     def row(one: Input) -> _Row:
         shape = "scalar" if one.shape == () else "x".join(map(str, one.shape or ()))
         return one.name, one.type, shape, "generated" if one.generated else "from the file"
@@ -49,7 +49,7 @@ def _inputs(report: Report) -> list[str]:
     return _abridged(aligned(map(row, report.inputs)))
 
 
-def _nodes(report: Report) -> list[str]:
+def _nodes(report: CheckReport) -> list[str]:
     lines = aligned((provider, f"{number:,}") for provider, number in report.placement.items())
     for role, label in _ROLES.items():
         if operators := [f"{name} ({number})" for name, number in report.on_cpu(role).most_common()]:
@@ -69,7 +69,7 @@ def _copies(copies: Copies) -> str:
     )
 
 
-def _outputs(report: Report) -> list[str]:
+def _outputs(report: CheckReport) -> list[str]:
     if not report.outputs:
         return ["unknown, as the CPU can't run this model"]
     worst_first = sorted(report.outputs, key=lambda output: (output.verdict != "differs", output.verdict == "agrees"))
@@ -90,13 +90,13 @@ def _errors(output: Agreement) -> str:
     return "; ".join(filter(None, parts))
 
 
-def _timings(report: Report, blocks: str) -> list[str]:
-    ways = [way for way in WAYS if way != "cpu" or report.device != "cpu"]
-    timed = {way: report.timings[way] for way in ways if way in report.timings}
+def _timings(report: CheckReport, blocks: str) -> list[str]:
+    modes = [mode for mode in CALL_MODES if mode != "cpu" or report.device != "cpu"]
+    timed = {mode: report.timings[mode] for mode in modes if mode in report.timings}
     longest = max((timing.median_ms for timing in timed.values()), default=0)
     rows = aligned((_bar(timing.median_ms / longest, blocks), *_figures(timing)) for timing in timed.values())
-    texts = {**dict(zip(timed, rows)), **{way: f"not timed: {reason}" for way, reason in report.untimed.items()}}
-    return aligned((way, texts[way]) for way in ways if way in texts)
+    texts = {**dict(zip(timed, rows)), **{mode: f"not timed: {reason}" for mode, reason in report.untimed.items()}}
+    return aligned((mode, texts[mode]) for mode in modes if mode in texts)
 
 
 def _figures(timing: Timing) -> Iterator[str]:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from ortkit.catalog import devices
 from ortkit.cli import render
-from ortkit.cluster.collect import survey
-from ortkit.cluster.groups import CPU_ONLY, UNKNOWN, ClusterReport, Group, Member
+from ortkit.cluster.collect import collect_nodes
+from ortkit.cluster.groups import CPU_ONLY, UNKNOWN, ClusterReport, Group, NodeReport
 from ortkit.collect.options import Assumptions, check_timeout
 from ortkit.errors import InputError
 from ortkit.util.text import count, listing, printable
@@ -28,7 +28,7 @@ _TITLES = {
 
 
 def run(options: argparse.Namespace, assumptions: Assumptions) -> int:
-    nodes = survey(options.ray.strip(), _for_each_node(options), options.timeout)
+    nodes = collect_nodes(options.ray.strip(), _for_each_node(options), options.timeout)
     report = ClusterReport.of([node._replace(facts=node.facts and assumptions.apply(node.facts)) for node in nodes])
     if options.json:
         print(json.dumps(report.as_dict(), indent=2))
@@ -80,7 +80,7 @@ def _lines(group: Group, verbose: bool) -> Iterator[str]:
         yield f"  and {len(members) - len(named)} more (--verbose names them)"
 
 
-def _label(member: Member) -> str:
+def _label(member: NodeReport) -> str:
     if member.report is None:
-        return f"{member.node}: {member.node.silence}"
+        return f"{member.node}: {member.node.error}"
     return f"{member.node} [{member.report.findings[0].code}]" if member.verdict == CPU_ONLY else str(member.node)

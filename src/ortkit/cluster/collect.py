@@ -20,14 +20,14 @@ from ortkit.collect.child import run_job
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts
 
-_KNOCK_SECONDS, _JOINING_SECONDS = 10, 40
+_CONNECTING_SECONDS, _JOINING_SECONDS = 10, 40
 _STARTING_SECONDS = 15
 """What a node gets beyond the limit of one child process, so that a driver that hangs is reported as that."""
 _QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_COLOR_PREFIX": "0"}
 _EXAMPLE = "expected auto, HOST:PORT or ray://HOST:PORT"
 
 
-class Node(NamedTuple):
+class RayNode(NamedTuple):
     id: str
     address: str
     hostname: str
@@ -35,7 +35,7 @@ class Node(NamedTuple):
     has_gpus: bool
     """Whether Ray offers any there."""
     facts: Facts | None = None
-    silence: str = ""
+    error: str = ""
     """Why there are no facts."""
     has_failed: bool = False
 
@@ -43,11 +43,11 @@ class Node(NamedTuple):
         return f"{self.hostname} ({self.address}, node {self.id[:8]})"
 
 
-def survey(address: str, options: Sequence[str], timeout: float) -> list[Node]:
+def collect_nodes(address: str, options: Sequence[str], timeout: float) -> list[RayNode]:
     """`options` are for the doctor on each node."""
     if importlib.util.find_spec("ray") is None:
         raise InputError("--ray needs Ray beside ortkit, in the cluster's version: install ortkit with its `ray` extra")
-    _knock(address)
+    _check_reachable(address)
     seconds = timeout + _STARTING_SECONDS
     with tempfile.TemporaryDirectory(prefix="ortkit-") as folder:
         source = _zip_source(os.path.join(folder, "source.zip"))
@@ -55,30 +55,30 @@ def survey(address: str, options: Sequence[str], timeout: float) -> list[Node]:
         outcome = run_job(
             sys.executable, "nodes", {**request, "folder_for_facts": folder}, seconds + _JOINING_SECONDS, _QUIET_RAY
         )
-        said = outcome.fields
-        if "nodes" not in said or "error" in said:
-            reason = said.get("error") or f"Ray {outcome.death}: {_last_line(outcome.log)}"
+        reported = outcome.fields
+        if "nodes" not in reported or "error" in reported:
+            reason = reported.get("error") or f"Ray {outcome.death}: {_last_line(outcome.log)}"
             raise InputError(f"cannot use the Ray cluster at {address!r}: {' '.join(reason.split())}")
-        nodes = [_with_answer(Node(**node), folder, said, seconds) for node in said["nodes"]]
+        nodes = [_with_facts(RayNode(**node), folder, reported, seconds) for node in reported["nodes"]]
     return sorted(nodes, key=lambda node: (node.hostname, node.address, node.id))
 
 
-def _with_answer(node: Node, folder: str, said: dict[str, Any], seconds: float) -> Node:
+def _with_facts(node: RayNode, folder: str, reported: dict[str, Any], seconds: float) -> RayNode:
     saved = os.path.join(folder, node.id)
     if os.path.exists(saved):
         facts = facts_file.load(saved)
         # A node without ortkit can't run `python -m ortkit` either, and the plain command reads better.
         return node._replace(facts=facts._replace(host=facts.host._replace(ortkit=("ortkit",))))
-    if node.id in said:
-        return node._replace(silence=_last_line(said[node.id]).removeprefix("ortkit: "), has_failed=True)
-    return node._replace(silence=f"no answer within {seconds:g} seconds" if node.is_alive else "Ray has lost it")
+    if node.id in reported:
+        return node._replace(error=_last_line(reported[node.id]).removeprefix("ortkit: "), has_failed=True)
+    return node._replace(error=f"no answer within {seconds:g} seconds" if node.is_alive else "Ray has lost it")
 
 
 def _last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2][:400]
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray would try a wrong address for minutes, and takes `local` as the wish for a new cluster."""
     if address == "auto":
         return
@@ -92,7 +92,7 @@ def _knock(address: str) -> None:
     if not host or not port:
         raise InputError(f"{address!r} is not a Ray address: {_EXAMPLE}")
     try:
-        socket.create_connection((host, port), _KNOCK_SECONDS).close()
+        socket.create_connection((host, port), _CONNECTING_SECONDS).close()
     except (OSError, UnicodeError) as error:
         raise InputError(
             f"no Ray cluster answers at {address!r}: {getattr(error, 'strerror', None) or error}"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ortkit.catalog import devices
-from ortkit.cluster.collect import Node
+from ortkit.cluster.collect import RayNode
 from ortkit.records.findings import Finding, Report
 from ortkit.rules import judge
 
@@ -14,8 +14,8 @@ UNKNOWN, CPU_ONLY = "unknown", "cpu-only"
 _WORST_FIRST = ("broken", UNKNOWN, "no-gpu", "ready", "proven", CPU_ONLY)
 
 
-class Member(NamedTuple):
-    node: Node
+class NodeReport(NamedTuple):
+    node: RayNode
     report: Report | None
     verdict: str
 
@@ -32,14 +32,14 @@ class Member(NamedTuple):
             "verdict": self.verdict,
             "python": report and report.python,
             "findings": [finding.as_dict() for finding in (report.findings if report else ())],
-            "error": node.silence or None,
+            "error": node.error or None,
         }
 
 
 class Group(NamedTuple):
     verdict: str
     code: str | None
-    members: list[Member]
+    members: list[NodeReport]
 
 
 class ClusterReport(NamedTuple):
@@ -47,15 +47,15 @@ class ClusterReport(NamedTuple):
     """The worst first."""
 
     @classmethod
-    def of(cls, nodes: Sequence[Node]) -> ClusterReport:
-        groups: dict[tuple[str, str | None], list[Member]] = {}
+    def of(cls, nodes: Sequence[RayNode]) -> ClusterReport:
+        groups: dict[tuple[str, str | None], list[NodeReport]] = {}
         for member in (_judged(node, nodes) for node in nodes):
             groups.setdefault((member.verdict, member.cause.code if member.cause else None), []).append(member)
         ordered = sorted(groups, key=lambda key: (_WORST_FIRST.index(key[0]), -len(groups[key])))
         return cls([Group(*key, groups[key]) for key in ordered])
 
     @property
-    def members(self) -> list[Member]:
+    def members(self) -> list[NodeReport]:
         return [member for group in self.groups for member in group.members]
 
     @property
@@ -76,15 +76,15 @@ class ClusterReport(NamedTuple):
         }
 
 
-def _judged(node: Node, cluster: Sequence[Node]) -> Member:
+def _judged(node: RayNode, cluster: Sequence[RayNode]) -> NodeReport:
     if node.facts is None:
-        return Member(node, None, UNKNOWN)
+        return NodeReport(node, None, UNKNOWN)
     report = judge(node.facts)
     is_spared = not report.ok and _is_meant_for_the_cpu(node) and any(other.has_gpus for other in cluster)
-    return Member(node, report, CPU_ONLY if is_spared else report.verdict)
+    return NodeReport(node, report, CPU_ONLY if is_spared else report.verdict)
 
 
-def _is_meant_for_the_cpu(node: Node) -> bool:
+def _is_meant_for_the_cpu(node: RayNode) -> bool:
     """As many heads are. Ray also offers no GPU where the driver is broken, so the hardware must be absent too."""
     assert node.facts is not None
     host = node.facts.host

@@ -8,10 +8,10 @@ from typing import get_args
 
 from ortkit.catalog.codes import CODES
 from ortkit.logs import text
-from ortkit.logs.lines import Lines
-from ortkit.logs.refine import Reading, Surroundings, sharpened
+from ortkit.logs.lines import LineScanner
+from ortkit.logs.refine import LogContext, LogFinding, refined
 from ortkit.logs.scan import Clue, Scanner
-from ortkit.logs.signatures import Kind
+from ortkit.logs.signatures import Category
 from ortkit.records.findings import Finding, Severity
 from ortkit.rules.evidence import Remedy, finding, row, rows
 from ortkit.util.text import printable
@@ -32,41 +32,41 @@ _FOLLOWS_FROM = {
 
 def explain(blocks: Iterable[bytes]) -> tuple[Finding, ...]:
     """Raises `InputError` for a log that is empty, or is not text."""
-    scanner, lines = Scanner(), Lines()
-    for piece in text.pieces(blocks):
-        scanner.read(piece)
-        lines.read(piece)
+    scanner, lines = Scanner(), LineScanner()
+    for chunk in text.chunks(blocks):
+        scanner.read(chunk)
+        lines.read(chunk)
     clues = scanner.clues
-    around = Surroundings([clue for clue in clues if clue.signature.kind == "hint"], lines)
-    readings = sharpened([clue for clue in clues if clue.signature.kind != "hint"], around)
+    context = LogContext([clue for clue in clues if clue.signature.category == "hint"], lines)
+    findings = refined([clue for clue in clues if clue.signature.category != "hint"], context)
     # Within a kind, in the log's order. But ONNX Runtime goes on from TensorRT to CUDA, whose faults matter more.
-    readings.sort(key=lambda reading: (get_args(Kind).index(reading.kind), reading.code == "tensorrt-missing"))
-    return tuple(_folded(readings))
+    findings.sort(key=lambda found: (get_args(Category).index(found.category), found.code == "tensorrt-missing"))
+    return tuple(_folded(findings))
 
 
 def of_clue(clue: Clue) -> Finding:
     """The finding that a log with only this message would get."""
-    return next(_folded(sharpened([clue], Surroundings([], Lines()))))
+    return next(_folded(refined([clue], LogContext([], LineScanner()))))
 
 
-def _folded(readings: list[Reading]) -> Iterator[Finding]:
-    codes = {reading.code for reading in readings}
-    has_cause = any(reading.kind in ("import", "device", "model") for reading in readings)
+def _folded(findings: list[LogFinding]) -> Iterator[Finding]:
+    codes = {found.code for found in findings}
+    has_cause = any(found.category in ("import", "device", "model") for found in findings)
 
-    def is_consequence(reading: Reading) -> bool:
-        is_symptom = reading.kind == "symptom" and (has_cause or reading.code != readings[0].code)
-        return is_symptom or not codes.isdisjoint(_FOLLOWS_FROM.get(reading.code, ()))
+    def is_consequence(found: LogFinding) -> bool:
+        is_symptom = found.category == "symptom" and (has_cause or found.code != findings[0].code)
+        return is_symptom or not codes.isdisjoint(_FOLLOWS_FROM.get(found.code, ()))
 
-    causes = list(itertools.filterfalse(is_consequence, readings)) or readings[:1]
-    quoted = {reading.quote for reading in causes}
-    after = [reading.quote for reading in readings if reading.quote not in quoted]
-    for number, code in enumerate(dict.fromkeys(reading.code for reading in causes)):
-        first, *repeats = (reading for reading in causes if reading.code == code)
+    causes = list(itertools.filterfalse(is_consequence, findings)) or findings[:1]
+    quoted = {found.quote for found in causes}
+    after = [found.quote for found in findings if found.quote not in quoted]
+    for number, code in enumerate(dict.fromkeys(found.code for found in causes)):
+        first, *repeats = (found for found in causes if found.code == code)
         evidence = [
-            *rows("log", (reading.quote for reading in (first, *repeats) if reading.quote)),
+            *rows("log", (found.quote for found in (first, *repeats) if found.quote)),
             *(row(*note) for note in first.notes),
             *(rows("then", after) if number == 0 else ()),
         ]
         remedy = first.remedy or Remedy(CODES[code].advice, CODES[code].command)
-        severity: Severity = "warning" if first.kind == "remark" else "error"
+        severity: Severity = "warning" if first.category == "remark" else "error"
         yield finding(code, printable(first.message), map(printable, evidence), remedy, severity)

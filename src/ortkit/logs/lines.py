@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ortkit.logs.text import Piece
+from ortkit.logs.text import Chunk
 
 _NAMES = rb"onnxruntime[\w-]{0,20}?|nvidia[-_][\w-]{1,40}?|torch|numpy|optimum"
 _VERSION = rb"[0-9]{1,4}\.[\w.+]{1,30}"
@@ -19,14 +19,14 @@ _KILL_REPORT = re.compile(
 _MOST_PACKAGES, _MOST_TRIES, _LINE = 200, 60, 300
 
 
-class Lines:
+class LineScanner:
     def __init__(self) -> None:
         self.packages: dict[str, str] = {}
         self.killed: str | None = None
         """The line that says so."""
 
-    def read(self, piece: Piece) -> None:
-        for sign, *listed, report in _LISTED.findall(piece.tidy):
+    def read(self, chunk: Chunk) -> None:
+        for sign, *listed, report in _LISTED.findall(chunk.cleaned):
             for name, version in _REPORTED.findall(report) if report else [listed]:
                 key = name.decode().lower().replace("_", "-")
                 if report.startswith(b"Successfully uninstalled") or sign == b"-":  # the latter is uv's way
@@ -34,12 +34,12 @@ class Lines:
                 elif len(self.packages) < _MOST_PACKAGES:
                     self.packages[key] = version.decode()
         for word in (b"illed", b"SIGKILL", b"137") if self.killed is None else ():
-            end = len(piece.tidy)
+            end = len(chunk.cleaned)
             for _ in range(_MOST_TRIES):
-                if (end := piece.tidy.rfind(word, 0, end)) < 0:
+                if (end := chunk.cleaned.rfind(word, 0, end)) < 0:
                     break
-                before = piece.tidy[max(end - _LINE, 0) : end].rpartition(b"\n")[2]
-                line = (before + piece.tidy[end : end + _LINE].partition(b"\n")[0]).strip()
+                before = chunk.cleaned[max(end - _LINE, 0) : end].rpartition(b"\n")[2]
+                line = (before + chunk.cleaned[end : end + _LINE].partition(b"\n")[0]).strip()
                 if _KILL_REPORT.search(line):
                     self.killed = line.decode(errors="replace")
                     return

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ortkit.catalog import api
 from ortkit.catalog.releases import Release, releases
-from ortkit.logs.lines import Lines
+from ortkit.logs.lines import LineScanner
 from ortkit.logs.scan import Clue
-from ortkit.logs.signatures import GPU_BUSY, Kind
+from ortkit.logs.signatures import GPU_BUSY, Category
 from ortkit.rules import scripts
 from ortkit.rules.evidence import Remedy
 from ortkit.util.text import listing
@@ -22,22 +22,22 @@ _FLAVOURS = ("onnxruntime", *(f"onnxruntime-{name}" for name in ("gpu", "directm
 _IMPOSSIBLE_BYTES = 1 << 44
 
 
-class Reading(NamedTuple):
-    kind: Kind
+class LogFinding(NamedTuple):
+    category: Category
     code: str
     message: str
     quote: str
     notes: tuple[tuple[str, str], ...] = ()
     remedy: Remedy | None = None
 
-    def noting(self, label: str, note: str) -> Reading:
+    def with_note(self, label: str, note: str) -> LogFinding:
         return self._replace(notes=(*self.notes, (label, note)))
 
 
-class Surroundings:
+class LogContext:
     """What else was pasted: a list of packages, nvidia-smi, nvcc, names of files."""
 
-    def __init__(self, hints: Sequence[Clue], lines: Lines) -> None:
+    def __init__(self, hints: Sequence[Clue], lines: LineScanner) -> None:
         self._hints, self.packages, self.killed = hints, lines.packages, lines.killed
         self.flavours = {name: v for name, v in self.packages.items() if name in _FLAVOURS and not v.endswith("+gpu")}
 
@@ -68,49 +68,56 @@ class Surroundings:
         return found
 
 
-def sharpened(clues: Sequence[Clue], around: Surroundings) -> list[Reading]:
-    readings = []
+def refined(clues: Sequence[Clue], context: LogContext) -> list[LogFinding]:
+    findings = []
     for clue in clues:
-        reading = Reading(clue.signature.kind, clue.code, clue.message, clue.quote)
-        readings.append(_SHARPENERS[clue.code](reading, clue, around) if clue.code in _SHARPENERS else reading)
+        finding = LogFinding(clue.signature.category, clue.code, clue.message, clue.quote)
+        findings.append(_REFINERS[clue.code](finding, clue, context) if clue.code in _REFINERS else finding)
     if (
-        around.hint("build")
-        and around.hint("onnx")
-        and (full := around.hint("out of memory") or _first(clues, "allocation-failed"))
+        context.hint("build")
+        and context.hint("onnx")
+        and (full := context.hint("out of memory") or _first(clues, "allocation-failed"))
     ):
         message = (
             "ONNX Runtime was built. What ran out of GPU memory is its unit tests, which build.sh runs afterwards."
         )
         remedy = Remedy("For a build command that neither builds nor runs them, run:", "ortkit plan --format source")
-        readings.insert(0, Reading("device", "allocation-failed", message, full.quote, remedy=remedy))
+        findings.insert(0, LogFinding("device", "allocation-failed", message, full.quote, remedy=remedy))
     # After one call has failed, others fail in any way.
-    if readings and readings[0].code == "gpu-call-failed" and all(r.quote != readings[0].quote for r in readings[1:]):
-        is_first = all(r.kind != "device" or r.code == "allocation-failed" for r in readings)
-        readings[0] = readings[0]._replace(kind="device") if is_first else readings[0]
-    absent = around.hint("no driver")
-    if absent and "not detected" in absent.quote and around.hint("onnx") and all(r.kind != "device" for r in readings):
-        readings.append(Reading("device", "no-driver", "The container has no NVIDIA driver.", absent.quote))
-    return [*_without_a_message(around), *readings]
+    if findings and findings[0].code == "gpu-call-failed" and all(r.quote != findings[0].quote for r in findings[1:]):
+        is_first = all(r.category != "device" or r.code == "allocation-failed" for r in findings)
+        findings[0] = findings[0]._replace(category="device") if is_first else findings[0]
+    absent = context.hint("no driver")
+    if (
+        absent
+        and "not detected" in absent.quote
+        and context.hint("onnx")
+        and all(r.category != "device" for r in findings)
+    ):
+        findings.append(LogFinding("device", "no-driver", "The container has no NVIDIA driver.", absent.quote))
+    return [*_from_context_alone(context), *findings]
 
 
 def _first(clues: Sequence[Clue], code: str) -> Clue | None:
     return next((clue for clue in clues if clue.code == code), None)
 
 
-def _without_a_message(around: Surroundings) -> Iterator[Reading]:
-    if len(around.flavours) > 1:
-        labels = [f"{name} {version}" for name, version in around.flavours.items()]
+def _from_context_alone(context: LogContext) -> Iterator[LogFinding]:
+    if len(context.flavours) > 1:
+        labels = [f"{name} {version}" for name, version in context.flavours.items()]
         message = f"{listing(labels)} are installed together. They share one folder, where the last one written wins."
-        yield Reading("device", "double-install", message, ", ".join(labels))
-    if around.killed and (around.hint("onnx") or (around.hint("calibration") and not around.hint("other framework"))):
-        yield Reading(
-            "model", "process-killed", "The system killed the process, most likely for want of memory.", around.killed
+        yield LogFinding("device", "double-install", message, ", ".join(labels))
+    if context.killed and (
+        context.hint("onnx") or (context.hint("calibration") and not context.hint("other framework"))
+    ):
+        yield LogFinding(
+            "model", "process-killed", "The system killed the process, most likely for want of memory.", context.killed
         )
 
 
-def _soname(bones: str) -> str:
+def _soname(normalized: str) -> str:
     """A library's name from its skeleton."""
-    name = re.sub(r"(64|infer|plugin|parser)([0-9]{1,3})0?\.dll", r"\1_\2.dll", bones).rstrip(".")
+    name = re.sub(r"(64|infer|plugin|parser)([0-9]{1,3})0?\.dll", r"\1_\2.dll", normalized).rstrip(".")
     name = re.sub("infer(?=plugin)", "infer_", name)
     family = catalog.family_of(name)
     return name.replace(family.name.lower(), family.name) if family else name
@@ -121,146 +128,148 @@ def _releases(has: Callable[[Release], bool]) -> str:
     return f"onnxruntime-gpu {' to '.join(dict.fromkeys([versions[0], versions[-1]]))}" if versions else "another build"
 
 
-def _missing_library(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
+def _missing_library(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
     soname = _soname(clue.values.get("library", ""))
     family = catalog.family_of(soname)
     if family is None or family.product not in ("cuda", "cudnn"):
-        return reading
+        return finding
     is_cuda = family.product == "cuda"
-    required = next(iter(around.values("requires", family.product)), None)
+    required = next(iter(context.values("requires", family.product)), None)
     wanted = (catalog.cuda_major_of if is_cuda else catalog.soname_major)(soname) or major(required)
     wheels = [family.wheel(cuda) for cuda in catalog.CUDA_MAJORS if cuda == wanted or not is_cuda]
     if listed := [
-        name for name in wheels if name in around.packages and (is_cuda or major(around.packages[name]) == wanted)
+        name for name in wheels if name in context.packages and (is_cuda or major(context.packages[name]) == wanted)
     ]:
         message = f"{soname} is installed, in pip's folder, but the loader does not look there."
-        return reading._replace(code="libs-not-on-path", message=message).noting(
-            "has", f"{listed[0]} {around.packages[listed[0]]}"
+        return finding._replace(code="libs-not-on-path", message=message).with_note(
+            "has", f"{listed[0]} {context.packages[listed[0]]}"
         )
     if wanted is None:
-        return reading._replace(message=f"{soname}, a library of CUDA, can't be loaded.")
+        return finding._replace(message=f"{soname}, a library of CUDA, can't be loaded.")
     title = "CUDA" if is_cuda else "cuDNN"
-    reading = reading._replace(message=f"This build needs {title} {wanted}, and its {soname} can't be loaded.")
+    finding = finding._replace(message=f"This build needs {title} {wanted}, and its {soname} can't be loaded.")
     builds = _releases(
         lambda r: r.needs.cuda_major == wanted if is_cuda else soname in (*r.needs.linked, *r.needs.first_use)
     )
-    return _beside_what_is_there(
-        reading.noting("wheel", f"on the default index, that is {builds}"), family.product, wanted, around
+    return _compared_with_installed(
+        finding.with_note("wheel", f"on the default index, that is {builds}"), family.product, wanted, context
     )
 
 
-def _beside_what_is_there(reading: Reading, product: str, wanted: int, around: Surroundings) -> Reading:
-    present, title = around.majors(product), "CUDA" if product == "cuda" else "cuDNN"
+def _compared_with_installed(finding: LogFinding, product: str, wanted: int, context: LogContext) -> LogFinding:
+    present, title = context.majors(product), "CUDA" if product == "cuda" else "cuDNN"
     if wanted in present:
-        return reading.noting("has", f"{present[wanted]}, so it is probably only off the loader's path")
+        return finding.with_note("has", f"{present[wanted]}, so it is probably only off the loader's path")
     if not present:
-        return reading
+        return finding
     message = f"This build needs {title} {wanted}, but the log shows {title} {listing(sorted(present))}."
-    reading = reading._replace(kind="device", code=f"{product}-major-mismatch", message=message)
-    return reading.noting("has", listing(present.values()))
+    finding = finding._replace(category="device", code=f"{product}-major-mismatch", message=message)
+    return finding.with_note("has", listing(present.values()))
 
 
-def _unnamed_library(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
-    version, required = around.flavours.get("onnxruntime-gpu"), around.hint("requires")
+def _unnamed_library(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    version, required = context.flavours.get("onnxruntime-gpu"), context.hint("requires")
     needs = next((release.needs for release in releases() if release.version == version), None)
     if required:
         wanted = {product: int(number) for product, number in reversed(list(required.values.items()))}
-    elif needs and not around.values("absent", "library"):
+    elif needs and not context.values("absent", "library"):
         cudnn = catalog.soname_major(catalog.of_family("cudnn", (*needs.linked, *needs.first_use)) or "")
         wanted = {"cuda": needs.cuda_major or 0, "cudnn": cudnn or 0}
     else:
-        return reading
-    reading = reading.noting("needs", f"CUDA {wanted['cuda']} and cuDNN {wanted['cudnn']}")
-    mismatches = (_beside_what_is_there(reading, product, number, around) for product, number in wanted.items())
+        return finding
+    finding = finding.with_note("needs", f"CUDA {wanted['cuda']} and cuDNN {wanted['cudnn']}")
+    mismatches = (_compared_with_installed(finding, product, number, context) for product, number in wanted.items())
     # An error that names its library comes before this guess.
-    return next((found._replace(kind="symptom") for found in mismatches if found.code != reading.code), reading)
+    return next((found._replace(category="symptom") for found in mismatches if found.code != finding.code), finding)
 
 
-def _driver_too_old(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
-    if absent := around.hint("no driver"):
+def _driver_too_old(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    if absent := context.hint("no driver"):
         message = "There is no NVIDIA driver. CUDA reports that as one that is too old."
-        return reading._replace(code="no-driver", message=message).noting("log", absent.quote)
-    for version in around.values("driver", "version")[:1]:
+        return finding._replace(code="no-driver", message=message).with_note("log", absent.quote)
+    for version in context.values("driver", "version")[:1]:
         fitting = [cuda for cuda in catalog.CUDA_MAJORS if catalog.driver_supports(version, cuda, "linux")]
         builds = _releases(lambda release: release.needs.cuda_major == max(fitting, default=0))  # noqa: B023
         limit = f"up to CUDA {max(fitting)}, as in {builds}" if fitting else "none of the current releases"
-        return reading._replace(message="The driver is too old for this build's CUDA.").noting(
+        return finding._replace(message="The driver is too old for this build's CUDA.").with_note(
             "driver", f"{version} serves {limit}"
         )
-    return reading
+    return finding
 
 
-def _failed_call(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
-    if around.hint("library start") and occupancy.may_be_for_want_of_memory(clue):
-        return reading.noting("note", "cuBLAS and cuDNN also fail to start like this on a GPU that is full")
-    cudnn = next((version for name, version in around.packages.items() if name.startswith("nvidia-cudnn")), None)
+def _failed_call(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    if context.hint("library start") and occupancy.may_be_for_want_of_memory(clue):
+        return finding.with_note("note", "cuBLAS and cuDNN also fail to start like this on a GPU that is full")
+    cudnn = next((version for name, version in context.packages.items() if name.startswith("nvidia-cudnn")), None)
     is_recent = cudnn is None or numbers(cudnn) >= numbers(catalog.CUDNN_DROP_RELEASE)
-    if not around.hint("cudnn execution") or not is_recent:
-        return reading
-    if gpu := around.hint("old gpu"):
+    if not context.hint("cudnn execution") or not is_recent:
+        return finding
+    if gpu := context.hint("old gpu"):
         message = f"cuDNN fails on a GPU that it no longer supports from release {catalog.CUDNN_DROP_RELEASE}."
-        return reading._replace(kind="device", code="cudnn-dropped-gpu", message=message).noting("gpu", gpu.quote)
-    return reading.noting(
+        return finding._replace(category="device", code="cudnn-dropped-gpu", message=message).with_note(
+            "gpu", gpu.quote
+        )
+    return finding.with_note(
         "note", f"on Maxwell, Pascal and Volta GPUs, cuDNN from {catalog.CUDNN_DROP_RELEASE} fails like this"
     )
 
 
-def _allocation(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
+def _allocation(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
     if int(clue.values.get("size") or 0) > _IMPOSSIBLE_BYTES:
-        return reading._replace(
+        return finding._replace(
             message="An impossible amount of memory was asked for: a shape is corrupt, the GPU is not small."
         )
-    return reading
+    return finding
 
 
-def _busy(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
-    return reading._replace(remedy=occupancy.WAIT_FOR_THE_GPU) if clue.signature == GPU_BUSY else reading
+def _busy(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    return finding._replace(remedy=occupancy.WAIT_FOR_THE_GPU) if clue.signature == GPU_BUSY else finding
 
 
-def _optimum(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
+def _optimum(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
     """It looks for CUDA in `_ld_preload.py`, which is empty from 1.16.0."""
     note = "either both wheels are installed or, with Optimum 1.13.1 on onnxruntime-gpu 1.16.0, it is a false alarm"
-    reading = reading.noting("note", f"{note}: then upgrade Optimum")
-    if list(around.flavours) == ["onnxruntime-gpu"]:
+    finding = finding.with_note("note", f"{note}: then upgrade Optimum")
+    if list(context.flavours) == ["onnxruntime-gpu"]:
         message = "Optimum reports a double install, but only the GPU wheel is listed: this is a false alarm."
-        return reading._replace(
+        return finding._replace(
             message=message, remedy=Remedy("To get an Optimum without it, run:", "pip install -U optimum")
         )
-    return reading._replace(remedy=Remedy("To see which it is, run in that environment:", "ortkit doctor"))
+    return finding._replace(remedy=Remedy("To see which it is, run in that environment:", "ortkit doctor"))
 
 
-def _missing_name(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
+def _missing_name(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
     dotted = ".".join(filter(None, [clue.values["module"], clue.values.get("name")]))
     if (lifetime := api.lifetime_of(dotted)) is None:
-        return reading._replace(message=f"The installed ONNX Runtime has no {dotted}.")
-    ways = scripts.other_ways(dotted, next(iter(around.flavours.values()), None))
-    return reading._replace(
+        return finding._replace(message=f"The installed ONNX Runtime has no {dotted}.")
+    ways = scripts.other_ways(dotted, next(iter(context.flavours.values()), None))
+    return finding._replace(
         message=f"The installed ONNX Runtime has no {dotted}, which was {lifetime}.",
         notes=tuple(("or", way) for way in ways),
         remedy=scripts.any_release_with(lifetime),
     )
 
 
-def _no_wheel(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
-    if offline := around.hint("no network"):
+def _no_wheel(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    if offline := context.hint("no network"):
         message = "pip found no wheel of ONNX Runtime because it could not reach its index."
         remedy = Remedy(
             "Repair the network or, on a machine that has one, download the wheels with:", "ortkit bundle DIR"
         )
-        return reading._replace(message=message, remedy=remedy).noting("log", offline.quote)
-    return reading
+        return finding._replace(message=message, remedy=remedy).with_note("log", offline.quote)
+    return finding
 
 
-def _absent_part(reading: Reading, clue: Clue, around: Surroundings) -> Reading:
+def _absent_part(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
     """Where the traceback's files lie tells a gutted package from a source folder."""
-    if not (clue.values.get("module", "").startswith("onnxruntime.capi") and around.hint("its files")):
-        return reading
-    if around.hint("installed files"):
-        return reading._replace(code="gutted-install", message="Files of the installed package are missing.")
-    return reading._replace(code="shadowed-module", message="A folder named onnxruntime hides the installed package.")
+    if not (clue.values.get("module", "").startswith("onnxruntime.capi") and context.hint("its files")):
+        return finding
+    if context.hint("installed files"):
+        return finding._replace(code="gutted-install", message="Files of the installed package are missing.")
+    return finding._replace(code="shadowed-module", message="A folder named onnxruntime hides the installed package.")
 
 
-_SHARPENERS = {
+_REFINERS = {
     "no-wheel-for-platform": _no_wheel,
     "shadowed-module": _absent_part,
     "gutted-install": _absent_part,

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ortkit.logs import text
-from ortkit.logs.signatures import SIGNATURES, Signature
-from ortkit.logs.text import Piece, skeleton
+from ortkit.logs.signatures import SIGNATURES, LogSignature
+from ortkit.logs.text import Chunk, normalize
 
 _BEFORE, _AFTER, _CONTEXT = 300, 500, 1500
 """In characters of the skeleton. No expression ever sees more, which is what keeps a scan linear."""
@@ -40,12 +40,12 @@ _THEIRS = (
         b"errorwhileloading",
     ),
 )
-_SOMEONE_S = (b"sitepackages", b"distpackages", b"mostrecentcalllast")
+_TRACEBACK_SIGNS = (b"sitepackages", b"distpackages", b"mostrecentcalllast")
 """Signs of a traceback, which would name onnxruntime if that had a part in it."""
 
 
 class Clue(NamedTuple):
-    signature: Signature
+    signature: LogSignature
     quote: str
     values: Mapping[str, str]
     """What the phrase's named groups hold."""
@@ -69,60 +69,60 @@ class _Phrase(NamedTuple):
 class Scanner:
     """Keeps the first few distinct clues of each signature, so its memory does not grow with the log."""
 
-    def __init__(self, signatures: Iterable[Signature] = SIGNATURES, all_is_ours: bool = False) -> None:
-        self._by_anchor: dict[bytes, list[tuple[Signature, _Phrase]]] = {}
+    def __init__(self, signatures: Iterable[LogSignature] = SIGNATURES, all_is_ours: bool = False) -> None:
+        self._by_anchor: dict[bytes, list[tuple[LogSignature, _Phrase]]] = {}
         for signature in signatures:
             for phrase in map(_parsed, signature.phrases):
                 self._by_anchor.setdefault(phrase.anchor, []).append((signature, phrase))
         self._words = {word for anchor in self._by_anchor for words in _words_by_alignment(anchor) for word in words}
-        self._all_is_ours, self._pieces = all_is_ours, 0
-        self._found: dict[Signature, dict[object, Clue]] = {}
+        self._all_is_ours, self._chunks = all_is_ours, 0
+        self._found: dict[LogSignature, dict[object, Clue]] = {}
 
     @property
     def clues(self) -> list[Clue]:
         return sorted((clue for found in self._found.values() for clue in found.values()), key=lambda clue: clue.order)
 
-    def read(self, piece: Piece) -> None:
-        self._pieces += 1
-        for anchor in self._anchors_in(piece):
-            live = [phrase for phrase in self._by_anchor[anchor] if not self._is_sated(*phrase)]
-            for position in _occurrences(piece, anchor) if live else ():
+    def read(self, chunk: Chunk) -> None:
+        self._chunks += 1
+        for anchor in self._anchors_in(chunk):
+            live = [phrase for phrase in self._by_anchor[anchor] if not self._has_enough(*phrase)]
+            for position in _occurrences(chunk, anchor) if live else ():
                 for signature, phrase in live:
-                    self._check(piece, position, signature, phrase)
+                    self._check(chunk, position, signature, phrase)
 
-    def _anchors_in(self, piece: Piece) -> Iterator[bytes]:
+    def _anchors_in(self, chunk: Chunk) -> Iterator[bytes]:
         """Rules most anchors out in one pass. Wherever a long one lies, it fills whole aligned 8-byte words."""
-        present = self._words.intersection(_words(piece.skeleton))
+        present = self._words.intersection(_words(chunk.normalized))
         for anchor in self._by_anchor:
             if any(present.issuperset(words) for words in _words_by_alignment(anchor)):
                 yield anchor
 
-    def _is_sated(self, signature: Signature, phrase: _Phrase) -> bool:
+    def _has_enough(self, signature: LogSignature, phrase: _Phrase) -> bool:
         has_values = b"(?P<" in phrase.pattern or "(?P<" in phrase.spelling
         return len(self._found.get(signature, ())) >= (_MOST_VARIANTS if has_values else 1)
 
-    def _check(self, piece: Piece, position: int, signature: Signature, phrase: _Phrase) -> None:
-        matches = re.compile(phrase.pattern).finditer(piece.skeleton, max(position - _BEFORE, 0), position + _AFTER)
+    def _check(self, chunk: Chunk, position: int, signature: LogSignature, phrase: _Phrase) -> None:
+        matches = re.compile(phrase.pattern).finditer(chunk.normalized, max(position - _BEFORE, 0), position + _AFTER)
         match = next((match for match in matches if match.end() >= position + len(phrase.anchor)), None)
         if match is None or match.start() > position:
             return
-        if not (self._all_is_ours or _is_owned(piece.skeleton, match.start(), match.end(), signature)):
+        if not (self._all_is_ours or _is_owned(chunk.normalized, match.start(), match.end(), signature)):
             return
         values = {name: value.decode() for name, value in match.groupdict(b"").items()}
         if phrase.spelling:
-            if (spelled := re.match(phrase.spelling, piece.spelling(match.start()))) is None:
+            if (spelled := re.match(phrase.spelling, chunk.spelling(match.start()))) is None:
                 return
             values.update(spelled.groupdict(""))
         found, key = self._found.setdefault(signature, {}), tuple(values.values())
         if key not in found and len(found) < _MOST_VARIANTS:
-            found[key] = Clue(signature, piece.quote(*match.span()), values, (self._pieces, match.start()))
+            found[key] = Clue(signature, chunk.quote(*match.span()), values, (self._chunks, match.start()))
 
 
-def recognise(message: str, kinds: tuple[str, ...] = ("import", "device")) -> Clue | None:
+def recognise(message: str, categories: tuple[str, ...] = ("import", "device")) -> Clue | None:
     """The most telling clue in an error of ONNX Runtime's own. Of its symptoms, only a failed call counts."""
-    ranks = {s: rank for rank, s in enumerate(SIGNATURES) if s.kind in kinds or s.code == "gpu-call-failed"}
+    ranks = {s: rank for rank, s in enumerate(SIGNATURES) if s.category in categories or s.code == "gpu-call-failed"}
     scanner = Scanner(ranks, all_is_ours=True)
-    scanner.read(text.piece(message.encode(errors="replace")))
+    scanner.read(text.chunk(message.encode(errors="replace")))
     return min(scanner.clues, key=lambda clue: ranks[clue.signature], default=None)
 
 
@@ -130,7 +130,7 @@ def recognise(message: str, kinds: tuple[str, ...] = ("import", "device")) -> Cl
 def _parsed(phrase: str) -> _Phrase:
     words, _, spelling = phrase.partition(" ~ ")
     parts = _PART.split(words)
-    literals = [skeleton(part.encode()) for part in parts[::3]]
+    literals = [normalize(part.encode()) for part in parts[::3]]
     inserts = [expression.encode() if expression else _GAP for expression in parts[1::3]]
     pattern = b"".join(re.escape(literal) + insert for literal, insert in zip(literals, [*inserts, b""]))
     return _Phrase(max(literals, key=len), pattern, spelling)
@@ -145,40 +145,44 @@ def _words_by_alignment(anchor: bytes) -> list[list[int]]:
     return [list(_words(anchor[start:])) for start in range(_WORD)]
 
 
-def _occurrences(piece: Piece, anchor: bytes) -> Iterator[int]:
+def _occurrences(chunk: Chunk, anchor: bytes) -> Iterator[int]:
     """Less those with the same surroundings as an earlier one."""
-    places = {piece.skeleton[max(at - 100, 0) : at + len(anchor) + 60]: at for at in reversed([*_finds(piece, anchor)])}
+    places = {
+        chunk.normalized[max(at - 100, 0) : at + len(anchor) + 60]: at for at in reversed([*_finds(chunk, anchor)])
+    }
     return iter(sorted(places.values()))
 
 
-def _finds(piece: Piece, anchor: bytes) -> Iterator[int]:
+def _finds(chunk: Chunk, anchor: bytes) -> Iterator[int]:
     """Of very many, the first and the last ones."""
-    start, end = 0, piece.settled + len(anchor)
+    start, end = 0, chunk.settled + len(anchor)
     for _ in range(_MOST_TRIES):
-        if (found := piece.skeleton.find(anchor, start, end)) < 0:
+        if (found := chunk.normalized.find(anchor, start, end)) < 0:
             return
         yield found
         start = found + 1
     for _ in range(_MOST_TRIES):
-        if (found := piece.skeleton.rfind(anchor, start, end)) < 0:
+        if (found := chunk.normalized.rfind(anchor, start, end)) < 0:
             return
         yield found
         end = found + len(anchor) - 1
 
 
-def _is_owned(bones: bytes, start: int, end: int, signature: Signature) -> bool:
+def _is_owned(normalized: bytes, start: int, end: int, signature: LogSignature) -> bool:
     """A line is taken to belong to whoever was named last before it, or right after it."""
     if signature.owner == "anyone":
         return True
     lowest, own = max(start - _CONTEXT, 0), _OUR_IMPORT if signature.owner == "its import" else _OURS
     ours, theirs, vague = (
-        max(bones.rfind(name, lowest, end) for name in names) for names in (own, _THEIRS, _SOMEONE_S)
+        max(normalized.rfind(name, lowest, end) for name in names) for names in (own, _THEIRS, _TRACEBACK_SIGNS)
     )
-    if ours > max(theirs, vague) or bones.find(b"gpu", end, end + 120) >= 0 <= bones.find(b"hostname", end, end + 140):
+    if ours > max(theirs, vague) or normalized.find(b"gpu", end, end + 120) >= 0 <= normalized.find(
+        b"hostname", end, end + 140
+    ):
         return True
     if signature.owner == "cudnn" and ours >= 0:
         return True
     if theirs >= max(start - _BEFORE, 0):
         return False
-    follows = any(bones.find(name, end, end + (_CONTEXT if vague < 0 else 250)) >= 0 for name in own)
+    follows = any(normalized.find(name, end, end + (_CONTEXT if vague < 0 else 250)) >= 0 for name in own)
     return follows or (max(theirs, vague) < 0 and signature.owner in ("cudnn", "no other"))

@@ -14,20 +14,20 @@ Owner = Literal["anyone", "cudnn", "no other", "onnxruntime", "its import"]
 
 cuDNN's own messages name nobody, so for those it is enough that onnxruntime is mentioned nearby.
 """
-Kind = Literal["import", "device", "model", "symptom", "remark", "hint"]
+Category = Literal["import", "device", "model", "symptom", "remark", "hint"]
 """In the order of cause and effect. A symptom is a finding only if no cause shows, and a hint never is."""
 
 
-class Signature(NamedTuple):
-    kind: Kind
+class LogSignature(NamedTuple):
+    category: Category
     code: str
     message: str
     phrases: tuple[str, ...]
     owner: Owner
 
 
-def _all(kind: Kind, *rows: tuple[str, ...], owner: Owner = "anyone") -> list[Signature]:
-    return [Signature(kind, code, message, tuple(phrases), owner) for code, message, *phrases in rows]
+def _all(category: Category, *rows: tuple[str, ...], owner: Owner = "anyone") -> list[LogSignature]:
+    return [LogSignature(category, code, message, tuple(phrases), owner) for code, message, *phrases in rows]
 
 
 # The driver API and the runtime API share these numbers.
@@ -84,7 +84,7 @@ _ALWAYS_THERE += "|set_default_logger_severity"
 _NATIVE = r"onnxruntime\.capi\.(?:_?pybind_state|onnxruntime_pybind11_state)"
 _PROVIDER = "{(?:cuda|tensorrt)}ExecutionProvider"
 
-GPU_BUSY = Signature("device", *DRIVER_STATES[46], (_cuda_failure(46),), "no other")
+GPU_BUSY = LogSignature("device", *DRIVER_STATES[46], (_cuda_failure(46),), "no other")
 """It shares its code with faults of the driver, but needs no repair."""
 
 SIGNATURES = (

@@ -61,26 +61,28 @@ _PREFIXED = re.compile(rb"\n(?: {0,8}(?:" + b"|".join(_PREFIXES) + rb")){1,8}")
 _ORT_PREFIX = re.compile(r"^[\d :.-]{0,40}\[\w:onnxruntime[^\]]{0,200}\] ")
 
 
-def skeleton(text: bytes) -> bytes:
+def normalize(text: bytes) -> bytes:
     return text.translate(_LOWER, _NOT_KEPT)
 
 
 @dataclass
-class Piece:
+class Chunk:
     """A stretch of a log. Each repeats the end of the one before, so that no message falls between two."""
 
-    tidy: bytes
-    skeleton: bytes
+    cleaned: bytes
+    normalized: bytes
     settled: int
     """Where in the skeleton the part begins that the next piece will show with its context."""
 
     def quote(self, start: int, end: int) -> str:
         """The line that holds this span of the skeleton, whole again if it was wrapped."""
         first, last = self._offset(start + 1) - 1, self._offset(end)
-        first = max(self.tidy.rfind(b"\n", 0, first) + 1, first - _BEFORE_QUOTE)
-        rest = self.tidy[last : last + _AFTER_QUOTE].split(b"\n")
-        line = self.tidy[first:last] + rest[0]
-        widths = [len(part) for part in self.tidy[max(first - _BEFORE_QUOTE, 0) : last + len(rest[0])].split(b"\n")[1:]]
+        first = max(self.cleaned.rfind(b"\n", 0, first) + 1, first - _BEFORE_QUOTE)
+        rest = self.cleaned[last : last + _AFTER_QUOTE].split(b"\n")
+        line = self.cleaned[first:last] + rest[0]
+        widths = [
+            len(part) for part in self.cleaned[max(first - _BEFORE_QUOTE, 0) : last + len(rest[0])].split(b"\n")[1:]
+        ]
         if len(rest) > 1 and len(widths) > 1 and widths[-1] == widths[-2] == max(widths):  # a console has wrapped it
             line = line.replace(b"\n", b"") + rest[1]
         try:
@@ -98,42 +100,42 @@ class Piece:
         A line break is kept, unless it falls within something that a quote then closes.
         """
         first = self._offset(start + 1) - 1
-        text = self.tidy[first : first + 2 * _BEFORE_QUOTE].decode(errors="replace")
+        text = self.cleaned[first : first + 2 * _BEFORE_QUOTE].decode(errors="replace")
         text = re.sub('["\u2018-\u201f\ufffd]', "'", re.sub(r"[ \t*`\\\u2500-\u257f]", "", text))
         return re.sub(r"\n(?=[\w.\n]{0,150}')", "", text)
 
     @cached_property
     def _kept_before_block(self) -> list[int]:
-        blocks = (self.tidy[start : start + _STRIDE] for start in range(0, len(self.tidy), _STRIDE))
-        return [0, *itertools.accumulate(len(skeleton(block)) for block in blocks)]
+        blocks = (self.cleaned[start : start + _STRIDE] for start in range(0, len(self.cleaned), _STRIDE))
+        return [0, *itertools.accumulate(len(normalize(block)) for block in blocks)]
 
     def _offset(self, kept: int) -> int:
         """The length of the shortest start of `tidy` that has so many characters of skeleton."""
         block = max(bisect.bisect_left(self._kept_before_block, kept) - 1, 0)
         low, high, kept = (
             block * _STRIDE,
-            min((block + 1) * _STRIDE, len(self.tidy)),
+            min((block + 1) * _STRIDE, len(self.cleaned)),
             kept - self._kept_before_block[block],
         )
         while high - low > 1:
             middle = (low + high) // 2
-            count = len(skeleton(self.tidy[low:middle]))
+            count = len(normalize(self.cleaned[low:middle]))
             low, high, kept = (low, middle, kept) if count >= kept else (middle, high, kept - count)
         return high
 
 
-def pieces(blocks: Iterable[bytes]) -> Iterator[Piece]:
+def chunks(blocks: Iterable[bytes]) -> Iterator[Chunk]:
     """Raises `InputError` for a file that is empty, or is not text."""
     carried, has_text = b"", False
     for block, following in _with_next(_as_bytes_of_text(iter(blocks))):
         raw = carried + block.replace(b"\0", b"")
         carried, has_text = raw[-_OVERLAP:], has_text or bool(raw.strip())
-        yield piece(raw, is_last=following is None)
+        yield chunk(raw, is_last=following is None)
     if not has_text:
         raise InputError("the log is empty")
 
 
-def piece(raw: bytes, is_last: bool = True) -> Piece:
+def chunk(raw: bytes, is_last: bool = True) -> Chunk:
     text = b"\n" + raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\\" in text and any(sign in text for sign in _SIGNS_OF_JSON):
         for escape, plain in _JSON_ESCAPES:
@@ -141,9 +143,9 @@ def piece(raw: bytes, is_last: bool = True) -> Piece:
         text = _UNICODE_ESCAPE.sub(lambda match: bytes([int(match[1] or match[2] or b"20", 16)]), text)
         text = _JSON_WRAPPING.sub(b"", text).replace(b"\1", b"\\")
     text = _ENTITY.sub(b"'", text)
-    tidy = _PREFIXED.sub(b"\n", _COLOUR.sub(b"", _ESCAPE.sub(b"", text)).translate(None, b"\x1b\0"))
-    bones = skeleton(tidy)
-    return Piece(tidy, bones, len(bones) - (0 if is_last else len(skeleton(tidy[-_UNSETTLED:]))))
+    cleaned = _PREFIXED.sub(b"\n", _COLOUR.sub(b"", _ESCAPE.sub(b"", text)).translate(None, b"\x1b\0"))
+    normalized = normalize(cleaned)
+    return Chunk(cleaned, normalized, len(normalized) - (0 if is_last else len(normalize(cleaned[-_UNSETTLED:]))))
 
 
 def gist(message: str) -> str:

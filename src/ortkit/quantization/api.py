@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ortkit.errors import InputError, OrtkitError
 from ortkit.models.files import AnyPath
-from ortkit.quantization import memory, requirements, signals, sizes, storage
+from ortkit.quantization import extras, memory, signals, sizes, storage
 from ortkit.quantization.report import QuantizationReport
-from ortkit.quantization.settings import COMPARED_SAMPLES, Method, Names, Scheme, Scope, Settings
+from ortkit.quantization.settings import COMPARED_SAMPLES, Method, Names, NodeFilter, QuantizeSettings, Scheme
 from ortkit.runtime import loading, provider_args
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -60,10 +60,10 @@ def quantize(
     if not isinstance(compare, numbers.Integral) or compare < 0:
         raise InputError(f"--compare must be a number of samples, not {compare!r}")
     symmetry = symmetric_activations, symmetric_weights
-    settings = Settings(
+    settings = QuantizeSettings(
         method=None if (method, percentile, bins) == (None,) * 3 else Method.of(method, percentile, bins),
         scheme=Scheme(format, activation_type, weight_type, per_channel, reduce_range, *symmetry).checked(),
-        scope=Scope.of(op_types, exclude_op_types, nodes, exclude_nodes),
+        node_filter=NodeFilter.of(op_types, exclude_op_types, nodes, exclude_nodes),
         device=device,
         max_memory=None if max_memory is None else sizes.parse(max_memory),
         preprocess=preprocess,
@@ -105,11 +105,11 @@ def _file(role: str, path: object) -> Path:
     return Path(text)
 
 
-def _load_libraries(settings: Settings) -> None:
+def _load_libraries(settings: QuantizeSettings) -> None:
     """Ahead of the modules that import them, so that a fault is a diagnosis and no traceback."""
-    requirements.insist_on("quantization", requirements.EXTRA)
+    extras.require("quantization", extras.EXTRA)
     if settings.preprocess:
-        requirements.insist_on("pre-processing", ["sympy"])
+        extras.require("pre-processing", ["sympy"])
     loading.import_onnxruntime(provider_args.resolve("cpu" if settings.device == "auto" else settings.device))
     for module in ("onnx", "onnxruntime.quantization"):
-        requirements.imported(module)
+        extras.imported(module)

@@ -13,7 +13,8 @@ import onnxruntime
 
 from ortkit.errors import InputError
 from ortkit.models import arrays
-from ortkit.quantization import graphs, histogram, memory, preparation, sizes, weights, workspace
+from ortkit.quantization import graphs, histogram, memory, preparation, sizes, workspace
+from ortkit.quantization.external_weights import is_external
 from ortkit.quantization.observers import observing
 from ortkit.quantization.samples import Sample, Samples
 from ortkit.quantization.sessions import Sessions, run
@@ -25,7 +26,7 @@ _DRIFT = 4 << 20
 """How much larger the process may be at the start of another run, for which the amount that we name must do too."""
 
 
-class _Load(NamedTuple):
+class _Footprint(NamedTuple):
     """What the peaks depend on, in bytes. The factors are upper bounds on what ONNX Runtime was measured to take."""
 
     overhead: int
@@ -35,7 +36,7 @@ class _Load(NamedTuple):
     """The most that the activations of one sample take at any one time."""
 
     @classmethod
-    def of(cls, model: Any, activations: Mapping[str, int]) -> _Load:
+    def of(cls, model: Any, activations: Mapping[str, int]) -> _Footprint:
         stored = [_stored_bytes(tensor) for tensor in graphs.stored_tensors(model)]
         overhead = _BYTES_OF_A_SESSION + _BYTES_OF_A_NODE * len(model.graph.node)
         return cls(overhead, sum(stored), max(stored, default=0), _live(model.graph, activations))
@@ -55,7 +56,7 @@ class _Load(NamedTuple):
 class Budget:
     def __init__(self, limit: int, samples: Samples | None, sessions: Sessions, device: str) -> None:
         self._samples, self._sessions, self._device = samples, sessions, device
-        memory.give_back()
+        memory.trim()
         self._base = memory.resident()
         self._room = limit - self._base
         self._highest_excused = max(limit, memory.peak())
@@ -73,7 +74,7 @@ class Budget:
         activations, is_exact = self._activations(model)
         copies = 2 if release_of(onnxruntime) < (1, 20) else 1  # earlier releases copy an output on its way to NumPy
         costs = {name: copies * activations[name] + histogram.BYTES if are_fetched else 0 for name in tensors}
-        load = _Load.of(model, activations)
+        load = _Footprint.of(model, activations)
         if (peak := load.peak(max(costs.values(), default=0))) > self._room:
             needed, base, stored, live = map(
                 sizes.as_limit, (self._base + peak + _DRIFT, self._base, load.weights, load.live)
@@ -100,12 +101,12 @@ class Budget:
         most, is_exact = Counter[str](), True
         for sample in self._samples.largest() if self._samples else ():
             known, unknown = _inferred(model, sample)
-            is_exact = is_exact and not (unknown and _Load.of(model, known).calibration > self._room)
+            is_exact = is_exact and not (unknown and _Footprint.of(model, known).calibration > self._room)
             if unknown and is_exact:
                 observed, outputs = observing(model, list(unknown), ["Shape"])
                 shapes = run(self._sessions.open(observed, self._device), outputs, sample)
                 known.update({name: _bytes(unknown[name], shape.tolist()) for name, shape in zip(unknown, shapes)})
-                memory.give_back()
+                memory.trim()
             most |= Counter(known)
         return most, is_exact
 
@@ -160,4 +161,4 @@ def _bytes(element: int, shape: Sequence[int]) -> int:
 
 def _stored_bytes(tensor: onnx.TensorProto) -> int:
     """Protobuf's copies of the skeleton multiply what is left in it."""
-    return _bytes(tensor.data_type, tensor.dims) * (1 if weights.is_external(tensor) else 4)
+    return _bytes(tensor.data_type, tensor.dims) * (1 if is_external(tensor) else 4)

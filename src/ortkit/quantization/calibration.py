@@ -50,14 +50,14 @@ def calibrate(
     extents: dict[str, Range] = {}
     ranges: dict[str, Range] = {}
     for number, group in enumerate(groups, 1):
-        meter = _Meter(model, group, method.can_clip, sessions, device)
+        observer = _Observer(model, group, method.can_clip, sessions, device)
         for sample in samples.read("Calibrating" + f", pass {number} of {len(groups)}" * (len(groups) > 1)):
-            meter.add(sample)
+            observer.add(sample)
         for name, origin in wanted.items():
-            if origin.tensor in meter.places:
-                extents[name], ranges[name] = meter.result(origin, method)
-        del meter
-        memory.give_back()
+            if origin.tensor in observer.places:
+                extents[name], ranges[name] = observer.result(origin, method)
+        del observer
+        memory.trim()
     for node in model.graph.node:
         if node.op_type == "Softmax" and node.output[0] in ranges:  # its rare large values are the ones that matter
             ranges[node.output[0]] = extents[node.output[0]]
@@ -65,7 +65,7 @@ def calibrate(
     return Ranges(method, samples.count, {name: None if name in masks else ranges[name] for name in wanted})
 
 
-class _Meter:
+class _Observer:
     """The extremes are found on the device. A tensor itself comes to the host only for its histogram."""
 
     def __init__(self, model: Any, tensors: Sequence[str], counts: bool, sessions: Sessions, device: str) -> None:
@@ -87,7 +87,7 @@ class _Meter:
             histogram.add(tensor)
         del results
         if any(numpy.isnan(total).any() for total in sums):  # a least or greatest value may pass over a NaN
-            self._insist_on_an_answer(sample)
+            self._refuse_nan_outputs(sample)
 
     def result(self, origin: Origin, method: Method) -> tuple[Range, Range]:
         """The extent of the values, and the range that the method makes of it."""
@@ -118,7 +118,7 @@ class _Meter:
         self._open(pads=True)
         return self._run(sample)
 
-    def _insist_on_an_answer(self, sample: Sample) -> None:
+    def _refuse_nan_outputs(self, sample: Sample) -> None:
         """An infinity inside the model may be its design. One that ends as NaN is the sample's fault."""
         for name, result in zip(self._results, run(self._session, self._results, sample)):
             if numpy.isnan(result).any():

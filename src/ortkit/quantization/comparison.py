@@ -11,7 +11,8 @@ import numpy
 import onnxruntime
 
 from ortkit.errors import InputError, OrtkitError
-from ortkit.models import agreement, faults
+from ortkit.models import agreement
+from ortkit.models.read import message_of
 from ortkit.quantization.report import OutputError
 from ortkit.quantization.samples import Sample
 from ortkit.quantization.sessions import Sessions, run
@@ -37,18 +38,18 @@ def compare(
     try:
         session = Session(str(quantized), sessions.options("ENABLE_ALL"), device=reference.device)
     except Exception as error:
-        raise _unusable(faults.words_of(error)) from error
-    tallies, count = {value.name: _Tally() for value in original.graph.output}, 0
+        raise _unusable(message_of(error)) from error
+    totals, count = {value.name: _ErrorSum() for value in original.graph.output}, 0
     for sample in samples:
-        expected = run(reference, list(tallies), sample)
+        expected = run(reference, list(totals), sample)
         try:
-            results = run(session, list(tallies), sample)
+            results = run(session, list(totals), sample)
         except InputError as error:
             raise _unusable(str(error)) from None
-        for tally in tallies.values():
-            tally.add(results.pop(0), expected.pop(0))
+        for total in totals.values():
+            total.add(results.pop(0), expected.pop(0))
         count += 1
-    return count, {name: tally.error() for name, tally in tallies.items() if count}
+    return count, {name: total.error() for name, total in totals.items() if count}
 
 
 def _unusable(reason: str) -> OrtkitError:
@@ -58,7 +59,7 @@ def _unusable(reason: str) -> OrtkitError:
     )
 
 
-class _Tally:
+class _ErrorSum:
     def __init__(self) -> None:
         self._distance = self._size = self._largest = self._differing = 0.0
         self._elements, self._has_floats = 0, False

@@ -6,25 +6,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ortkit.errors import InputError
-from ortkit.models import faults
+from ortkit.models.read import read_model
 from ortkit.quantization import (
     calibration,
     comparison,
+    external_weights,
+    extras,
     memory,
     preparation,
     quantizer,
     ranges,
-    requirements,
     selection,
     storage,
-    weights,
 )
 from ortkit.quantization.budget import Budget
 from ortkit.quantization.ranges import Ranges
 from ortkit.quantization.report import QuantizationReport
 from ortkit.quantization.samples import Samples
 from ortkit.quantization.sessions import Sessions
-from ortkit.quantization.settings import Method, Settings
+from ortkit.quantization.settings import Method, QuantizeSettings
 
 
 class Paths(NamedTuple):
@@ -37,9 +37,9 @@ class Paths(NamedTuple):
 class Job:
     """Making one checks all that is quick to check. `folder` is the scratch folder."""
 
-    def __init__(self, paths: Paths, data: object, settings: Settings, folder: Path) -> None:
+    def __init__(self, paths: Paths, data: object, settings: QuantizeSettings, folder: Path) -> None:
         self._paths, self._settings, self._folder = paths, settings, folder
-        structure = faults.read_model(paths.model)
+        structure = read_model(paths.model)
         self._model_files = [paths.model, *(paths.model.parent / name for name in structure.external_files())]
         graph = structure.graph
         graph = graph._replace(inputs={n: type for n, type in graph.inputs.items() if n not in graph.initializers})
@@ -53,7 +53,7 @@ class Job:
         self._method = self._saved.method if self._saved else settings.method or Method("minmax")
         quantizer.check_types(settings.scheme)
         if settings.preprocess:
-            requirements.imported(preparation.SYMBOLIC_INFERENCE)
+            extras.imported(preparation.SYMBOLIC_INFERENCE)
         self._sessions = Sessions(paths.model, folder, frugal=settings.max_memory is not None)
         self._device = self._sessions.start("cpu" if self._saved and settings.device == "auto" else settings.device)
 
@@ -61,18 +61,18 @@ class Job:
         limit = self._settings.max_memory
         if self._samples:
             self._samples.check_ahead(spool=limit is not None)
-        original = weights.skeleton_of(self._paths.model, self._folder)
+        original = external_weights.load_without_weights(self._paths.model, self._folder)
         model = preparation.prepared(original, self._settings.scheme, self._notes)
         budget = Budget(limit, self._samples, self._sessions, self._device) if limit else None
         if self._settings.preprocess:
             self._groups(model, selection.tensors_of(model.graph, model.graph.node), budget)  # only to refuse at once
             model = preparation.preprocessed(model, self._sessions, self._notes)
-            memory.give_back()
+            memory.trim()
         model = preparation.typed(model, self._sessions, self._device)
-        nodes = selection.chosen_nodes(model.graph, self._settings.scope, self._notes)
+        nodes = selection.chosen_nodes(model.graph, self._settings.node_filter, self._notes)
         found, passes = self._ranges(model, nodes, budget)
         files = self._write(model, selection.with_ranges(model.graph, nodes, found.tensors, self._notes), found)
-        memory.give_back()
+        memory.trim()
         samples = self._samples.kept() if self._samples else ()
         compared, errors = comparison.compare(original, files[0], samples, self._sessions, self._device)
         report = QuantizationReport(
@@ -121,8 +121,10 @@ class Job:
         return found, len(groups)
 
     def _write(self, model: Any, nodes: list[Any], found: Ranges) -> list[Path]:
-        result = quantizer.quantized(weights.filled(model, self._folder), nodes, found.tensors, self._settings.scheme)
-        return weights.save(result, self._draft("quantized", self._paths.output), self._settings.external_data)
+        result = quantizer.quantized(
+            external_weights.with_weights(model, self._folder), nodes, found.tensors, self._settings.scheme
+        )
+        return external_weights.save(result, self._draft("quantized", self._paths.output), self._settings.external_data)
 
     def _draft(self, kind: str, destination: Path) -> Path:
         (self._folder / kind).mkdir()

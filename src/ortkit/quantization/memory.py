@@ -32,7 +32,7 @@ def peak() -> int:
     return 0
 
 
-def give_back() -> None:
+def trim() -> None:
     """Returns what one stage has freed to the system, so that the peaks of two stages don't add up."""
     _ask_glibc("malloc_trim", 0)
 

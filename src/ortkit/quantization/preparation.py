@@ -10,12 +10,12 @@ import onnx
 import onnxruntime
 
 from ortkit.errors import InputError
-from ortkit.models import faults
-from ortkit.quantization import graphs, observers, requirements
+from ortkit.models.read import message_of
+from ortkit.quantization import extras, graphs, observers
+from ortkit.quantization.external_weights import is_external
 from ortkit.quantization.quiet import quiet
 from ortkit.quantization.sessions import Sessions
 from ortkit.quantization.settings import Scheme
-from ortkit.quantization.weights import is_external
 from ortkit.standalone.providers import release_of
 
 SYMBOLIC_INFERENCE = "onnxruntime.tools.symbolic_shape_infer"
@@ -131,7 +131,7 @@ def converted(model: Any, opset: int, purpose: str) -> Any:
     except Exception as error:
         raise InputError(
             f"{purpose} needs opset {opset}, and onnx can't convert the model from {graphs.opset(model)}:"
-            f" export it with a later one ({faults.words_of(error)})"
+            f" export it with a later one ({message_of(error)})"
         ) from None
     # The converter drops functions and, in some releases, metadata and the places of external data.
     before = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -152,7 +152,7 @@ def _with_symbolic_shapes(model: Any) -> Any:
     for dimension in (dim for value in graphs.values(model.graph) for dim in value.type.tensor_type.shape.dim):
         if dimension.dim_param and not dimension.dim_param.isidentifier():  # SymPy evaluates text that reaches it
             dimension.ClearField("dim_param")
-    inference = requirements.imported(SYMBOLIC_INFERENCE).SymbolicShapeInference(2**31 - 1, False, False, 0)
+    inference = extras.imported(SYMBOLIC_INFERENCE).SymbolicShapeInference(2**31 - 1, False, False, 0)
     with quiet():
         inference._preprocess(model)
         is_complete = False

@@ -38,7 +38,7 @@ def check_types(scheme: Scheme) -> None:
 def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | None], scheme: Scheme) -> Any:
     """Uses up `model`, which has its weights in it."""
     chosen, operators = {node.name for node in nodes}, {node.op_type for node in nodes}
-    stand_ins = _add_stand_ins(model.graph)
+    readers = _add_identity_readers(model.graph)
     chosen -= set(_indispensable_clamps(model.graph, ranges, scheme))
     types = graphs.float_activations(model.graph)
     extras = {"ActivationSymmetric": scheme.symmetric_activations, "WeightSymmetric": scheme.symmetric_weights}
@@ -74,7 +74,7 @@ def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | Non
             f"the quantizer changes none of the chosen nodes in the {scheme.format} format. It takes some operators,"
             " such as Relu and MaxPool, only beside others: add to --op-types or --nodes"
         )
-    graphs.set_nodes(result.graph, [node for node in result.graph.node if node.name not in stand_ins])
+    graphs.set_nodes(result.graph, [node for node in result.graph.node if node.name not in readers])
     return result
 
 
@@ -97,12 +97,12 @@ def _indispensable_clamps(graph: Any, ranges: Mapping[str, Range | None], scheme
                 yield node.name
 
 
-def _add_stand_ins(graph: Any) -> set[str]:
+def _add_identity_readers(graph: Any) -> set[str]:
     """The quantizer counts only nodes as readers, and would clip or drop what a subgraph or the caller reads too."""
     outputs = {value.name for value in graph.output}
     read = {name for node in graph.node for name in graphs.captured(node) | outputs.intersection(node.input)}
     names = dict(zip(sorted(read), graphs.spare_names(graph)))
-    stand_ins = [onnx.helper.make_node("Identity", [tensor], [name], name) for tensor, name in names.items()]
-    if stand_ins:
-        graphs.set_nodes(graph, [*stand_ins, *graph.node])
+    readers = [onnx.helper.make_node("Identity", [tensor], [name], name) for tensor, name in names.items()]
+    if readers:
+        graphs.set_nodes(graph, [*readers, *graph.node])
     return set(names.values())

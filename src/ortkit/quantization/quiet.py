@@ -18,7 +18,7 @@ def quiet() -> Iterator[None]:
     """The tools log to the root logger, which would give itself a handler for good if it found none."""
     loggers = logging.getLogger(), logging.getLogger("onnxruntime.tools.symbolic_shape_infer")
 
-    def is_anothers(record: logging.LogRecord) -> bool:
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
         return not record.pathname.startswith(_PACKAGE)
 
     with warnings.catch_warnings(), contextlib.ExitStack() as restore:
@@ -27,6 +27,6 @@ def quiet() -> Iterator[None]:
         loggers[0].addHandler(placeholder)
         restore.callback(loggers[0].removeHandler, placeholder)
         for logger in loggers:
-            logger.addFilter(is_anothers)
-            restore.callback(logger.removeFilter, is_anothers)
+            logger.addFilter(is_from_elsewhere)
+            restore.callback(logger.removeFilter, is_from_elsewhere)
         yield

@@ -13,7 +13,7 @@ from ortkit.errors import InputError
 from ortkit.models.arrays import quoted
 from ortkit.quantization import graphs
 from ortkit.quantization.ranges import Range
-from ortkit.quantization.settings import Scope
+from ortkit.quantization.settings import NodeFilter
 
 USUAL_OPERATORS = frozenset({*QLinearOpsRegistry, *QDQRegistry})
 
@@ -24,16 +24,16 @@ _MASKS_A_SOFTMAX = -5000
 """The mildest masks in use are -10,000."""
 
 
-def chosen_nodes(graph: Any, scope: Scope, notes: list[str]) -> list[Any]:
+def chosen_nodes(graph: Any, node_filter: NodeFilter, notes: list[str]) -> list[Any]:
     """Raises `InputError` for a name that the model lacks, or if no node with floats is left."""
     present = {node.op_type for node in graph.node}
     real = present | USUAL_OPERATORS  # one list of operators may serve for several models
-    if scope.op_types or scope.exclude_op_types:
+    if node_filter.op_types or node_filter.exclude_op_types:
         real |= {schema.name for schema in onnx.defs.get_all_schemas()}
-    wanted = _known(scope.op_types, real, _NO_OPERATOR) or USUAL_OPERATORS
-    operators = wanted - _known(scope.exclude_op_types, real, _NO_OPERATOR)
+    wanted = _known(node_filter.op_types, real, _NO_OPERATOR) or USUAL_OPERATORS
+    operators = wanted - _known(node_filter.exclude_op_types, real, _NO_OPERATOR)
     names = {node.name for node in graph.node}
-    included, excluded = (_known(given, names, _NO_NODE) for given in (scope.nodes, scope.exclude_nodes))
+    included, excluded = (_known(given, names, _NO_NODE) for given in (node_filter.nodes, node_filter.exclude_nodes))
     for node in graph.node:
         if node.name in included and node.op_type not in wanted:
             raise InputError(f"{node.name!r} is a {node.op_type}, which is quantized only if --op-types names it")

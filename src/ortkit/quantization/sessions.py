@@ -12,11 +12,11 @@ import onnxruntime
 
 from ortkit.errors import InputError, OrtkitError
 from ortkit.logs.scan import recognise
-from ortkit.models import faults
+from ortkit.models.read import load_error, message_of
 from ortkit.quantization.samples import Sample
 from ortkit.runtime import loading, provider_args
 from ortkit.runtime.session import Session
-from ortkit.standalone import model as probe
+from ortkit.standalone.model import INPUT_SHAPES, serialized
 
 _ONLY_FATAL = 4
 """Errors are raised, so they need not be logged too."""
@@ -39,25 +39,25 @@ class Sessions:
 
     def start(self, device: str) -> str:
         """Raises `DeviceError` before any work is done, and resolves `auto`. The device's libraries get loaded."""
-        session = Session(probe.serialized(), self.options("DISABLE_ALL"), device=device)
+        session = Session(serialized(), self.options("DISABLE_ALL"), device=device)
         try:
-            session.run(None, {name: numpy.ones(shape, "float32") for name, shape in probe.INPUT_SHAPES.items()})
+            session.run(None, {name: numpy.ones(shape, "float32") for name, shape in INPUT_SHAPES.items()})
         except OrtkitError:
             raise
         except Exception as error:  # the model is ours, so the fault is the device's
             loading.fail(provider_args.resolve(session.device), error)
         return session.device
 
-    def open(self, skeleton: Any, device: str, options: Any = None) -> Session:
+    def open(self, model: Any, device: str, options: Any = None) -> Session:
         """By default nothing is fused, so that each tensor has the values that ONNX Runtime's calibrators see."""
         path = self.folder / f"model-{next(self._numbers)}.onnx"
-        path.write_bytes(skeleton.SerializeToString())
+        path.write_bytes(model.SerializeToString())
         try:
             return Session(str(path), options or self.options("DISABLE_ALL"), device=device)
         except OrtkitError:
             raise
         except Exception as error:
-            raise _out_of_memory(error) or faults.refusal(self._original, error, onnxruntime.__version__) from None
+            raise _out_of_memory(error) or load_error(self._original, error, onnxruntime.__version__) from None
 
 
 def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list[Any]:
@@ -68,7 +68,7 @@ def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list
     except OrtkitError:
         raise
     except Exception as error:
-        failure = f"the model fails on {sample.label}: {faults.words_of(error)}"
+        failure = f"the model fails on {sample.label}: {message_of(error)}"
         raise _out_of_memory(error) or InputError(failure) from None
     return results
 
@@ -76,5 +76,5 @@ def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list
 def _out_of_memory(error: Exception) -> OrtkitError | None:
     clue = recognise(str(error), ("device", "model"))
     if isinstance(error, MemoryError) or (clue and clue.code == "allocation-failed"):
-        return OrtkitError(f"out of memory: use smaller samples, or give --max-memory ({faults.words_of(error)})")
+        return OrtkitError(f"out of memory: use smaller samples, or give --max-memory ({message_of(error)})")
     return None

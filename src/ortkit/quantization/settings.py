@@ -85,7 +85,7 @@ class Scheme(NamedTuple):
         return self.activation_type.endswith("8") and self.weight_type.endswith("8")
 
 
-class Scope(NamedTuple):
+class NodeFilter(NamedTuple):
     """What the user wants quantized. An empty `op_types` or `nodes` rules nothing out."""
 
     op_types: tuple[str, ...] = ()
@@ -94,15 +94,15 @@ class Scope(NamedTuple):
     exclude_nodes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, *lists: Names) -> Scope:
+    def of(cls, *lists: Names) -> NodeFilter:
         return cls(*((names,) if isinstance(names, str) else tuple(map(str, names or ())) for names in lists))
 
 
-class Settings(NamedTuple):
+class QuantizeSettings(NamedTuple):
     method: Method | None
     """None if none was asked for."""
     scheme: Scheme
-    scope: Scope
+    node_filter: NodeFilter
     device: str
     max_memory: int | None
     preprocess: bool

@@ -25,7 +25,7 @@ _BLOCK = 1 << 20
 _LARGEST_MESSAGE = 2**31 - 2**24
 
 
-class _Store:
+class _DataFileWriter:
     """A file of external data, being written."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -53,29 +53,29 @@ class _Store:
             self.take(tensor, io.BytesIO(data), 0, len(data))
 
 
-def skeleton_of(path: Path, folder: Path) -> Any:
+def load_without_weights(path: Path, folder: Path) -> Any:
     """Reads a model whose weights go, a block at a time, to a file in `folder`."""
     model = onnx.ModelProto()
     with open(folder / "weights", "wb") as target, open(path, "rb") as file:
-        store = _Store(target)
+        writer = _DataFileWriter(target)
         try:
             inline = _read_but_weights(model, file)
             for tensor in graphs.stored_tensors(model):
                 if is_external(tensor):
                     with _external_data(tensor, path.parent) as data:
-                        store.take(tensor, *data)
+                        writer.take(tensor, *data)
                 else:
-                    store.take_own(tensor)
+                    writer.take_own(tensor)
         except (DecodeError, ValueError) as error:
             raise error if isinstance(error, InputError) else InputError(f"{str(path)!r} is damaged: {error}") from None
         for tensor, field in inline:
-            store.take(tensor, file, field.start, field.end - field.start)
+            writer.take(tensor, file, field.start, field.end - field.start)
     return graphs.copy_of(model)
 
 
-def filled(skeleton: Any, folder: Path) -> Any:
+def with_weights(stripped: Any, folder: Path) -> Any:
     """A copy with the weights in it."""
-    model = graphs.copy_of(skeleton)
+    model = graphs.copy_of(stripped)
     for tensor in filter(is_external, graphs.stored_tensors(model)):
         with _external_data(tensor, folder) as (file, start, length):
             _forget_data(tensor)
@@ -92,9 +92,9 @@ def save(model: Any, path: Path, external_data: bool) -> list[Path]:
         or sum(part.ByteSize() for part in (*model.graph.initializer, *model.graph.node)) > _LARGEST_MESSAGE
     ):
         with open(storage.data_file(path), "wb") as file:
-            store = _Store(file)
+            writer = _DataFileWriter(file)
             for tensor in graphs.stored_tensors(model):
-                store.take_own(tensor)
+                writer.take_own(tensor)
             written += [storage.data_file(path)] if file.tell() else []
     with open(path, "wb") as file:
         file.writelines(_serialized(model))

@@ -16,7 +16,7 @@ REQUEST, JOURNAL = "request", "journal"
 PROTOCOL = 5  # the two processes may be of different releases of Python
 
 
-class _Lender:
+class _PackageFinder:
     """Finds a few packages on the command's own path, and hides the rest of that."""
 
     def __init__(self, names: Sequence[str], path: Sequence[str]) -> None:
@@ -28,8 +28,8 @@ class _Lender:
 
 def _main(folder: Path, path: Sequence[str]) -> None:
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
-    sys.meta_path.insert(0, _Lender(["ortkit"], path))
-    sys.meta_path.append(_Lender(["packaging", "pefile", "ordlookup"], path))
+    sys.meta_path.insert(0, _PackageFinder(["ortkit"], path))
+    sys.meta_path.append(_PackageFinder(["packaging", "pefile", "ordlookup"], path))
     from ortkit.check.steps import steps
 
     with (folder / JOURNAL).open("wb", buffering=0) as journal:

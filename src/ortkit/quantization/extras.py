@@ -16,7 +16,7 @@ from ortkit.util.text import listing
 EXTRA = ("onnx", "tqdm")
 
 
-def insist_on(purpose: str, packages: Sequence[str]) -> None:
+def require(purpose: str, packages: Sequence[str]) -> None:
     if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
         raise OrtkitError(f"{purpose} needs {listing(missing)}. Run: {_install_command(missing)}")
 
@@ -27,7 +27,7 @@ def imported(module: str) -> Any:
         return importlib.import_module(module)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-            insist_on(module, [error.name])
+            require(module, [error.name])
         advice = _install_command(["--upgrade", "onnx"])
         raise OrtkitError(
             f"cannot import {module}: {' '.join(str(error).split())}."

@@ -46,7 +46,7 @@ def read_structure(path: AnyPath) -> Model:
             raise _damaged(label) from None
 
 
-def refusal(path: AnyPath, error: Exception, release: str) -> InputError:
+def load_error(path: AnyPath, error: Exception, release: str) -> InputError:
     """Names the fault for which ONNX Runtime, of that release, would not load a model that `read_model` accepts."""
     label = repr(os.fspath(path))
     for pattern, measure in _TOO_NEW.items():
@@ -55,10 +55,10 @@ def refusal(path: AnyPath, error: Exception, release: str) -> InputError:
                 f"{label} is too new for ONNX Runtime {release}: it has {measure} {found['has']}, and that release"
                 f" reads up to {found['most']}. Upgrade ONNX Runtime, or export with a lower {measure} [model-too-new]"
             )
-    return InputError(f"ONNX Runtime {release} cannot load {label}: {words_of(error)}")
+    return InputError(f"ONNX Runtime {release} cannot load {label}: {message_of(error)}")
 
 
-def words_of(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
     """What an error of ONNX Runtime's says, in one line and without its status code."""
     words = re.sub(r"^\d+ : [A-Z_]+ : (?:Load model from .+? failed: ?)?", "", gist(str(error)))
     return (
