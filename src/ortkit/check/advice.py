@@ -1,4 +1,4 @@
-"""What a report comes to: the answer in one line, and the one thing to do next."""
+"""Sums a report up: the answer in one line, and the one thing to do next."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A binding's call on tensors that stay on the device, as a program that chains models would make it."""
+"""Calls a binding on tensors that stay on the device, as a program that chains models would."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class BoundCall:
             memory.copy([(self._fence[0], self._fence[1])])
 
     def results(self) -> dict[str, Any]:
-        """Of the last call, as NumPy's arrays."""
+        """Returns the outputs of the last call, as NumPy's arrays."""
         return {name: _downloaded(output) for name, output in self._outputs.items()}
 
 
 def why_not_timed(error: Exception, report: CheckReport) -> str:
-    """Why a model can't be bound or captured, in a few words."""
+    """Returns why a model can't be bound or captured, in a few words."""
     if isinstance(error, BindingError) and error.expected.startswith("a provider"):
         return f"{report.device} captures no graphs in ONNX Runtime {report.onnxruntime}"
     if report.cpu_nodes and "have not been partitioned" in str(error):

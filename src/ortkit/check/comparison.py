@@ -51,7 +51,7 @@ class Comparison:
         bodies = [Dataflow(body) for body in functions]
 
         def outputs_after(sources_in: Callable[[Dataflow], set[Value]]) -> set[str]:
-            """Calls are not followed, so what a function of the model's own does may reach any output."""
+            """Returns the outputs that depend on the sources. A source in a model's own function may reach any."""
             reached, is_anywhere = flow.downstream(sources_in(flow)), any(map(sources_in, bodies))
             return {name for name in flow.graph.outputs if is_anywhere or flow.values.get(name) in reached}
 
@@ -66,11 +66,11 @@ class Comparison:
         self._unstable: set[str] = set()
 
     def learn_what_varies(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
-        """From two runs on the CPU. They show chance that no operator's name does, as in a `Dropout` that trains."""
+        """Notes the outputs that differ between two runs on the CPU, as after a `Dropout` that trains."""
         self._random |= self._differing(second, first)
 
     def learn_what_is_unstable(self, results: Mapping[str, Any], of_perturbed_inputs: Mapping[str, Any]) -> None:
-        """Such an output still differs, but that says nothing against the device."""
+        """Notes the outputs that magnify rounding. They still differ, but the device is not blamed for it."""
         self._unstable |= self._differing(of_perturbed_inputs, results)
 
     def _differing(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> set[str]:
@@ -117,14 +117,14 @@ def arrays_in(output: Any, as_levels: bool = False) -> Iterator[Any]:
 
 
 def _excusable_share(error: agreement.Error, precision: Precision, is_decided: bool) -> float:
-    """Of the values that are beyond the tolerance. Coarse arithmetic leaves a few, but the whole stays within it."""
+    """Returns the share of values that may exceed the tolerance. Coarse arithmetic leaves a few such outliers."""
     if is_decided:
         return _SHARE_OF_NEAR_TIES
     return _SHARE_OF_OUTLIERS if precision > FLOAT32 and error.relative <= precision.tolerance / 2 else 0
 
 
 def _beyond_rounding(ours: list[Any], theirs: list[Any], precision: Precision, is_decided: bool) -> str:
-    """What is wrong with an output although few of its values are, if any."""
+    """Returns what is wrong with an output although few of its values are, if any."""
     for pair in zip(ours, theirs):
         if agreement.distortion(*pair) > _MOST_DISTORTION:
             return "but its pattern is not the CPU's"
@@ -143,7 +143,7 @@ def _quantized(flow: Dataflow) -> set[Value]:
 
 
 def _decisions(flow: Dataflow) -> set[Value]:
-    """Those on data. Floats that come only from shapes and masks are the same on any device."""
+    """Returns the outputs of operators that round or choose among data. Shapes and masks are alike on any device."""
     inputs = (flow.values[name] for name, type in flow.graph.inputs.items() if type.element not in _INDICES)
     weights = (value for value, tensor in flow.constants.items() if math.prod(tensor.dims) > _MOST_SETTINGS)
     data = flow.downstream([*inputs, *flow.of_type(FLOATS).intersection(weights)])

@@ -1,4 +1,4 @@
-"""Which values of a model depend on which, into and out of its subgraphs."""
+"""Traces which values of a model depend on which, into and out of its subgraphs."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import NamedTuple
 from ortkit.onnx_file.graph import Graph, Node, Tensor
 
 Value = int
-"""Names won't do: two branches may each have their own value of one name."""
+"""A number for each value of a model, since two branches may use one name for different values."""
 
 ABSENT: Value = -1
 FLOATS, INTEGERS = (1, 10, 11, 16), (2, 3, 4, 5, 6, 7, 9, 12, 13)
-"""As values of `TensorProto.DataType`. Booleans count as integers."""
+"""Element types, as values of `TensorProto.DataType`. Booleans count as integers."""
 KEEPS_THE_NUMBERS = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 READS_ONLY_THE_SHAPE = frozenset({"Shape", "Size"})
 RANDOM = frozenset(
@@ -26,7 +26,7 @@ _SUBGRAPH_EDGE = Node("", "Identity", (), (), {}, (), ())
 class Operation(NamedTuple):
     node: Node
     position: int | None
-    """Among its graph's nodes, as ONNX Runtime numbers them. None for a value's way into or out of a subgraph."""
+    """The node's index in its graph, as ONNX Runtime counts. None for an edge into or out of a subgraph."""
     inputs: Sequence[Value]
     outputs: Sequence[Value]
 
@@ -40,7 +40,7 @@ class Dataflow:
         """The type of each value for which the model states one: inputs, constants and the results of casts."""
         self._numbers = itertools.count()
         self.values = self._add(graph, {})
-        """Those of the main graph, by name."""
+        """The values of the main graph, by name."""
         self.readers: dict[Value, list[Operation]] = defaultdict(list)
         for operation in self.operations:
             for value in set(operation.inputs) - {ABSENT}:
@@ -58,7 +58,7 @@ class Dataflow:
         return {value for value, element in self.elements.items() if element in elements}
 
     def downstream(self, sources: Iterable[Value]) -> set[Value]:
-        """The sources, and every value that depends on their content and not just on their shape."""
+        """Returns the sources, and every value that depends on their content and not just on their shape."""
         edges = {
             value: [
                 made
@@ -71,7 +71,7 @@ class Dataflow:
         return reach(sources, edges)
 
     def copies_of(self, sources: Iterable[Value], operators: Collection[str] = KEEPS_THE_NUMBERS) -> set[Value]:
-        """The sources, and what these operators alone make of them as their first operand."""
+        """Returns the sources, and what these operators alone make of them as their first operand."""
         edges: dict[Value, list[Value]] = defaultdict(list)
         for operation in self.operations:
             if operation.node.operator in operators and operation.inputs:
@@ -118,7 +118,7 @@ def _look_up(names: Iterable[str], scope: Mapping[str, Value]) -> list[Value]:
 def _subgraph_edges(
     node: Node, given: list[Value], made: list[Value], taken: list[Value], returned: list[Value]
 ) -> Iterator[tuple[Value, Value]]:
-    """From source to target. `given` and `made` are the node's values, and `taken` and `returned` its body's."""
+    """Yields (source, target) edges between a node's values, `given` and `made`, and its body's."""
     if node.operator == "If":
         yield from zip(returned, made)
     elif node.operator == "Loop":  # the body's first input is the counter, and its first output the condition

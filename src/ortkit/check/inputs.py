@@ -23,7 +23,7 @@ from ortkit.onnx_file.graph import Graph
 Results = dict[str, Any]
 
 _SIZE_GUESSES = (SizeGuess(32, 224), SizeGuess(1, 256), SizeGuess(8, 32), SizeGuess(512, 512), SizeGuess(3000, 640))
-"""The usual, then those that models with a fixed table of positions or a long stride need."""
+"""The usual sizes, then those that models with a fixed table of positions or a long stride need."""
 _MOST_ELEMENTS, _MOST_GUESSED_ELEMENTS = 2**30, 2**24
 _MOST_LISTED = 4
 
@@ -31,7 +31,7 @@ _MOST_LISTED = 4
 def find(
     request: CheckRequest, flow: Dataflow, run: Callable[[Feed], Results]
 ) -> tuple[Feed, tuple[Input, ...], Results]:
-    """The first feed that runs and gives no NaN, or else the first that runs. Raises `InputError` if none does."""
+    """Returns the first feed that runs and gives no NaN, or else the first that runs. Raises `InputError` if none."""
     _refuse_foreign_types(flow.graph)
     given = {} if request.inputs is None else arrays.read_feed(request.inputs, flow.graph, partial=True)
     shapes.check(request.shapes, flow.graph, given)
@@ -55,7 +55,7 @@ def find(
 
 
 def perturbed(feed: Feed) -> Feed:
-    """With each fraction moved by its last bit. Whole numbers stay, as they may be masks or counts."""
+    """Returns the feed with each fraction moved by its last bit. Whole numbers stay: they may be masks or counts."""
 
     def perturb(value: Any) -> Any:
         if not isinstance(value, numpy.ndarray) or value.dtype.kind != "f":

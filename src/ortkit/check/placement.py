@@ -1,4 +1,4 @@
-"""Where each node runs, and what the nodes that are left on the CPU do there."""
+"""Finds where each node runs, and what the nodes that are left on the CPU do there."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _SETTINGS = {
 
 
 def summarize(session: Any, kernels: Sequence[Kernel], flow: Dataflow) -> tuple[dict[str, int], tuple[CpuNode, ...]]:
-    """How many nodes each provider has, the session's first one first, and those that it leaves to the CPU."""
+    """Returns how many nodes each provider has, in the session's order, and the nodes that are left to the CPU."""
     nodes, order, roles = _nodes(session, kernels), session.get_providers(), Roles(flow)
     counts = Counter(node.provider for node in nodes)
     left = (node for node in nodes if node.provider == CPU and session.device != "cpu")
@@ -69,7 +69,7 @@ class Roles:
         return "preparation" if is_preparation else "compute"
 
     def _is_shape_arithmetic(self, kernel: Kernel, made: set[Value]) -> bool:
-        """`made` is empty for a node of the optimiser's making."""
+        """Tells whether a kernel only computes shapes. `made`, its outputs, is empty if the optimiser added it."""
         needs_no_data = bool(made) and made.isdisjoint(self._data)
         if not kernel.calls:
             return needs_no_data and kernel.operator not in _MAKES_TENSORS
@@ -78,7 +78,7 @@ class Roles:
         return not kernel.has_floats and kernel.largest <= _MOST_DIMENSIONS and made.isdisjoint(self._results)
 
     def _origins(self, kernel: Kernel) -> list[Operation]:
-        """The model's nodes that this one may be. Where it has no name, or shares it, its position tells."""
+        """Returns the model's nodes that a kernel may stem from: by name, and then by position."""
         namesakes = self._operations.get((kernel.name, kernel.operator), [])
         if not kernel.name:  # or it has the very name that the profiler gives to a nameless one
             namesakes = namesakes + self._operations.get((f"{kernel.operator}_{kernel.position}", kernel.operator), [])
@@ -86,7 +86,7 @@ class Roles:
 
 
 def _upstream_of_the_outputs(flow: Dataflow) -> set[Value]:
-    """The values whose content reaches an output as data."""
+    """Returns the values whose content reaches an output as data."""
     operands: dict[Value, list[Value]] = defaultdict(list)
     for operation in flow.operations:
         settings = _SETTINGS.get(operation.node.operator, ())
@@ -96,7 +96,7 @@ def _upstream_of_the_outputs(flow: Dataflow) -> set[Value]:
 
 
 def _nodes(session: Any, kernels: Sequence[Kernel]) -> list[Kernel]:
-    """By the session's own record, which includes the branches not taken. Without one, the nodes that ran."""
+    """Returns the nodes in the session's own record, with the branches not taken, or else the nodes that ran."""
     ran = [kernel for kernel in kernels if kernel.operator not in (_TO_HOST, _TO_DEVICE)]
     try:
         session.placement  # noqa: B018 - raises where the record is absent or incomplete

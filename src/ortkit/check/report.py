@@ -1,4 +1,4 @@
-"""What a check is asked, and what it answers."""
+"""The request and the report of a check."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ class CheckRequest(NamedTuple):
     graph: Graph
     device: str
     shapes: Mapping[str, Shape]
-    """By the name of an input, or of a symbolic dimension."""
+    """The user's shapes, by the name of an input, or of a symbolic dimension."""
     inputs: str | None
     seconds: float
-    """For the timing of each way."""
+    """The time to spend on timing each mode."""
     functions: tuple[Graph, ...] = ()
 
 
@@ -46,7 +46,7 @@ class CpuNode(NamedTuple):
 
 
 class Copies(NamedTuple):
-    """Those within one run. The model's own inputs and outputs are not among them."""
+    """The copies between devices within one run. The model's own inputs and outputs are not among them."""
 
     to_host: int = 0
     to_device: int = 0
@@ -73,13 +73,13 @@ class Timing(NamedTuple):
     runs: int
 
     def beats(self, other: Timing) -> bool:
-        """By a margin that is worth having, and that the spread does not explain."""
+        """Tells whether this is faster, by a margin that is worth having, and that the spread does not explain."""
         return self.median_ms < min(other.median_ms / 1.1, other.p10_ms) and self.p90_ms < other.p90_ms
 
 
 @dataclass
 class CheckReport:
-    """Filled in step by step, so that a crash loses only the step that it ends."""
+    """The result of a check. It is filled in step by step, so that a crash loses only the step that it ends."""
 
     model: str
     device: str
@@ -87,13 +87,13 @@ class CheckReport:
     inputs: tuple[Input, ...] = ()
     placement: dict[str, int] = field(default_factory=dict)
     cpu_nodes: tuple[CpuNode, ...] = ()
-    """Empty if the device is the CPU."""
+    """The nodes that the device leaves to the CPU. Empty if the device is the CPU."""
     copies: Copies = field(default_factory=Copies)
     outputs: tuple[Agreement, ...] = ()
-    """Empty if the CPU can't run the model."""
+    """Each output's agreement with the CPU. Empty if the CPU can't run the model."""
     timings: dict[CallMode, Timing] = field(default_factory=dict)
     untimed: dict[CallMode, str] = field(default_factory=dict)
-    """The reason for each way that has no timing."""
+    """The reason for each mode that has no timing."""
     error: str = ""
     """Why the model did not run on the device."""
     findings: tuple[Finding, ...] = ()
@@ -116,7 +116,7 @@ class CheckReport:
 
     @property
     def best_mode(self) -> CallMode:
-        """The simplest way to call the model on the device that no other clearly beats."""
+        """Returns the simplest mode of calling the model on the device that no other clearly beats."""
         best: CallMode = "run"
         for mode in CALL_MODES[2:]:
             if mode in self.timings and self.timings[mode].beats(self.timings[best]):
@@ -124,7 +124,7 @@ class CheckReport:
         return best
 
     def on_cpu(self, role: Role) -> Counter[str]:
-        """How many nodes of each operator."""
+        """Counts the nodes on the CPU that have this role, by operator."""
         return Counter(node.operator for node in self.cpu_nodes if node.role == role)
 
     def as_dict(self) -> dict[str, Any]:

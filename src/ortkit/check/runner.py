@@ -1,4 +1,4 @@
-"""The steps of a check: first the CPU, for inputs that work and the results to expect, and then the device."""
+"""Takes the steps of a check: first the CPU, for inputs that work and the results to expect, and then the device."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class CheckRunner:
                 report.untimed[mode] = why_not_timed(error, report)
 
     def _time_bound(self, mode: CallMode, session: Session, results: dict[str, Any]) -> None:
-        """A way that gives other results than `run` must not be recommended for its speed."""
+        """Times a binding's call. Raises if its results differ from those of `run`, so that it is not recommended."""
         with session.bind(graph=mode == "captured") as binding:
             call = BoundCall(session, binding, self._feed)
             measured = timing.measure(call, self._request.seconds)
@@ -99,7 +99,7 @@ class CheckRunner:
         self._report.timings[mode] = timing.measure(call, self._request.seconds)
 
     def _find_inputs(self, session: Session) -> dict[str, Any]:
-        """Returns the results for them."""
+        """Finds inputs on which the model runs, and returns its results for them."""
         run = functools.partial(_run, session)
         self._feed, self._report.inputs, results = inputs.find(self._request, self._flow, run)
         return results

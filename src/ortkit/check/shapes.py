@@ -15,9 +15,9 @@ from ortkit.onnx_file.graph import Dimension, Graph, Type
 
 class SizeGuess(NamedTuple):
     length: int
-    """Of a text, or of any axis that nothing more is known about."""
+    """The length of a text, or of any axis that nothing more is known about."""
     side: int
-    """Of an image."""
+    """The height and width of an image."""
 
 
 class _LayerInput(NamedTuple):
@@ -59,7 +59,7 @@ def check(wanted: Mapping[str, Shape], graph: Graph, given: Iterable[str]) -> No
 
 
 def choose(flow: Dataflow, wanted: Mapping[str, Shape], guessed: SizeGuess) -> dict[str, Shape]:
-    """A symbol has one size in all the inputs that share it."""
+    """Returns a shape for each input. A symbol has one size in all the inputs that share it."""
     inputs, sizes = {}, {}
     for name, type in flow.graph.required_inputs.items():
         inputs[name], settled = _dims(name, type, flow)
@@ -80,7 +80,7 @@ def choose(flow: Dataflow, wanted: Mapping[str, Shape], guessed: SizeGuess) -> d
 
 
 def sizes_of_symbols(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, list[int]]:
-    """Each size that these shapes give to each symbol, those under its own name first. A model may accept several."""
+    """Returns each size that these shapes give to each symbol, with one given under its own name first."""
     sizes = {name: [shape[0]] for name, shape in shapes.items() if name not in graph.inputs}
     for name, type in graph.inputs.items():
         for dim, size in zip(tensor_in(type).dims or (), shapes.get(name, ())):
@@ -94,7 +94,7 @@ def tensor_in(type: Type) -> Type:
 
 
 def _dims(name: str, type: Type, flow: Dataflow) -> tuple[list[Dimension], dict[str, int]]:
-    """With any open size that the weights of the first layer settle, and the symbols that this settles."""
+    """Returns an input's dimensions, with the sizes that the first layer's weights fix, and the symbols so fixed."""
     copies = flow.copies_of([flow.values[name]], _KEEPS_THE_SHAPE)
     layers = (
         operation for value in copies for operation in flow.readers.get(value, ()) if operation.inputs[0] == value
@@ -125,7 +125,7 @@ def _layer_input(layer: Operation, flow: Dataflow) -> _LayerInput | None:
 
 
 def _fit_a_decoder(inputs: Mapping[str, Sequence[Dimension]], sizes: dict[str, int], guessed: SizeGuess) -> None:
-    """One step with a cache: the new tokens and the past ones add up to the length of the mask."""
+    """Sizes one step of a decoder with a cache: the new tokens and the past ones add up to the mask's length."""
     symbols = dict.fromkeys(dim for dims in inputs.values() for dim in dims if isinstance(dim, str))
     totals = [symbol for symbol in symbols if _TOTAL.search(symbol)]
     pasts = [symbol for symbol in symbols if _CACHE.search(symbol) and symbol not in totals]

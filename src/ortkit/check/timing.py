@@ -13,13 +13,13 @@ Call = Callable[[], object]
 
 _WARM_UP_SHARE = 0.25
 _WARM_UP_RUNS, _TIMED_RUNS = range(1, 3), range(2, 10)
-"""From as many as are made at any cost, to as many as are worth overrunning the budget for."""
+"""Counts of runs: from those made at any cost, to those that are worth overrunning the budget for."""
 _OVERRUN = 5
 _MOST_RUNS = 10_000
 
 
 def measure(call: Call, seconds: float, clock: Callable[[], float] = time.perf_counter) -> Timing:
-    """The call must return only when its work is done."""
+    """Times a call for about so many seconds. The call must return only when its work is done."""
     _repeat(call, _WARM_UP_RUNS, seconds * _WARM_UP_SHARE, clock)
     durations = _repeat(call, _TIMED_RUNS, seconds, clock)
     median, low, high = (float(f"{1000 * duration:.4g}") for duration in numpy.percentile(durations, (50, 10, 90)))

@@ -1,4 +1,4 @@
-"""The kernels of a run, from the trace of ONNX Runtime's profiler."""
+"""Reads the kernels of a run from the trace of ONNX Runtime's profiler."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ _EVENT = re.compile(r'(?:.*?"name" ?: ?")?(?P<name>.*)_kernel_time", ?"args" ?: 
 
 class Kernel(NamedTuple):
     name: str
-    """Empty if its node has none."""
+    """The name of its node, or empty."""
     operator: str
     provider: str
     position: int | None = None
     calls: int = 0
     bytes: int = 0
-    """Of its outputs, over all calls."""
+    """The size of its outputs, over all calls."""
     largest: int = 0
     """The number of elements in the largest tensor that it read or wrote."""
     has_floats: bool = False
 
 
 def read(path: str) -> list[Kernel]:
-    """One for each node that ran, however often it did."""
+    """Returns one kernel for each node that ran, however often it did."""
     kernels: dict[tuple[object, ...], Kernel] = {}
     with open(path, encoding="utf-8", errors="replace") as file:
         for event in filter(None, (_EVENT.fullmatch(line) for line in file if "_kernel_time" in line)):

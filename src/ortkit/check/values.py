@@ -15,7 +15,7 @@ from ortkit.models.arrays import STRING, dtype_of
 from ortkit.onnx_file.graph import Type
 
 Style = Literal["signed", "positive", "zero"]
-"""From what exercises a model most to what the most models accept. `zero` is for integers and flags."""
+"""Kinds of content, from the most demanding to the most widely accepted. `zero` is for integers and flags."""
 
 _WORDS = ("the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog")
 _MOST_SETTINGS = 4
@@ -23,7 +23,7 @@ _SAMPLE_RATE = 16_000
 
 
 class InputGenerator:
-    """The same ones each time."""
+    """Generates the content of inputs, the same on every run."""
 
     def __init__(self, flow: Dataflow, shapes: Mapping[str, Shape], style: Style) -> None:
         self._flow, self._shapes, self._style = flow, shapes, style
@@ -78,7 +78,7 @@ class InputGenerator:
         return self._random.integers(1, 10, shape) if self._style == "signed" and math.prod(shape) > 1 else 1
 
     def _rows_indexed_by(self, name: str) -> int:
-        """Of the smallest table in which the model looks this input up, or 0."""
+        """Returns the number of rows of the smallest table in which the model looks this input up, or 0."""
         lookups = (
             (operation.node, self._flow.constants.get(operation.inputs[0]))
             for operation in self._second_operand_of("Gather", name)

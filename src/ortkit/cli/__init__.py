@@ -67,7 +67,7 @@ def _parser(words: Sequence[str]) -> _Parser:
 
 
 def _print_error(error: OrtkitError, as_json: bool) -> None:
-    """In one line, unless it is a diagnosis."""
+    """Prints an error in one line, unless it is a diagnosis."""
     document: dict[str, object] = {"schema": 1, "error": str(error)}
     lines = [str(error)]
     if isinstance(error, DeviceError):

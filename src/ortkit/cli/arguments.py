@@ -80,7 +80,7 @@ def add_another_machine(parser: argparse.ArgumentParser) -> None:
 
 
 def environment(options: argparse.Namespace, python: str | None) -> Facts:
-    """The target's facts, less a file in the working folder that hides a package: no wheel can cure that."""
+    """Returns the target's facts, less a file in the working folder that hides a package: no wheel cures that."""
     assumptions, provider = Assumptions(options.assume_driver, options.assume_gpu), nvidia_provider(options)
     facts = examine(python, provider, True, options.timeout)
     here = facts.interpreter
@@ -92,7 +92,7 @@ def environment(options: argparse.Namespace, python: str | None) -> Facts:
 
 
 def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
-    """The environment or, if the options describe another machine, that one."""
+    """Returns the facts of the environment, or of the machine that the options describe, and the solver's request."""
     from ortkit.planning import candidates, synthetic_facts
 
     request = Request(options.cuda, options.cudnn, feed=options.feed)

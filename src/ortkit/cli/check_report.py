@@ -1,4 +1,4 @@
-"""The report of a check, as text for a terminal."""
+"""Renders the report of a check as text for a terminal."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ def _figures(timing: Timing) -> Iterator[str]:
 
 
 def _bar(share: float, blocks: str) -> str:
-    """`blocks` fill a cell in equal steps. Even the shortest bar shows."""
+    """Returns a bar that is never empty. `blocks` fill one cell in equal steps."""
     cells, rest = divmod(max(1, round(share * _BAR_CELLS * len(blocks))), len(blocks))
     return blocks[-1] * cells + blocks[rest - 1] * bool(rest)
 

@@ -64,7 +64,7 @@ def _headline(report: ClusterReport, device: str) -> str:
 
 
 def _lines(group: Group, verbose: bool) -> Iterator[str]:
-    """Every node that needs attention is named. Those whose finding reads alike share one copy of it."""
+    """Yields a group's lines. Each node that needs attention is named, and equal findings are printed once."""
     members, colour = group.members, render.takes_colour(sys.stdout)
     yield f"{_TITLES[group.verdict]}: {count(len(members), 'node')}" + (f" [{group.code}]" if group.code else "")
     named = members if verbose or group.code or group.verdict == UNKNOWN else members[:_MOST_NAMED]

@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _blocks(read: Callable[[], bytes]) -> Iterator[bytes]:
-    """A short block is the last: to read on would make a terminal wait for a second Ctrl-D."""
+    """Yields blocks up to the first short one: to read on would make a terminal wait for a second Ctrl-D."""
     while len(block := read()) == BLOCK_BYTES:
         yield block
     yield block

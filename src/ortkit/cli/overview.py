@@ -1,4 +1,4 @@
-"""The facts behind a report, in a few lines or in full."""
+"""Renders the facts behind a report, in a few lines or in full."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ortkit.vendors.nvidia.planning.selection import select
 
 
 def summary(facts: Facts) -> list[str]:
-    """The first line names the interpreter."""
+    """Returns a line each for the interpreter, which comes first, the runtime, the driver and the GPUs."""
     here, needs = facts.interpreter, queries.active_needs(facts)
     lines = [row("python", f"{here.executable} ({here.version})")]
     if facts.build:

@@ -1,4 +1,4 @@
-"""A report as text for a terminal, or as Markdown for a bug report."""
+"""Renders a report as text for a terminal, or as Markdown for a bug report."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ class RayNode(NamedTuple):
 
 
 def collect_nodes(address: str, options: Sequence[str], timeout: float) -> list[RayNode]:
-    """`options` are for the doctor on each node."""
+    """Returns every node of the cluster with its facts. `options` are for the doctor on each node."""
     if importlib.util.find_spec("ray") is None:
         raise InputError("--ray needs Ray beside ortkit, in the cluster's version: install ortkit with its `ray` extra")
     _check_reachable(address)
@@ -79,7 +79,7 @@ def _last_line(text: str) -> str:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray would try a wrong address for minutes, and takes `local` as the wish for a new cluster."""
+    """Refuses a bad address at once. Ray would try one for minutes, and starts a new cluster for `local`."""
     if address == "auto":
         return
     try:
@@ -100,7 +100,7 @@ def _check_reachable(address: str) -> None:
 
 
 def _zip_source(path: str) -> str:
-    """ortkit and its one dependency on Linux."""
+    """Writes a zip file with ortkit and its one dependency on Linux, and returns its path."""
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for package in (Path(__file__).parents[1], Path(packaging.__file__).parent):
             for file in package.rglob("*"):

@@ -44,7 +44,7 @@ class Group(NamedTuple):
 
 class ClusterReport(NamedTuple):
     groups: list[Group]
-    """The worst first."""
+    """The nodes by verdict and cause, the worst first."""
 
     @classmethod
     def of(cls, nodes: Sequence[RayNode]) -> ClusterReport:
@@ -85,7 +85,7 @@ def _judged(node: RayNode, cluster: Sequence[RayNode]) -> NodeReport:
 
 
 def _is_meant_for_the_cpu(node: RayNode) -> bool:
-    """As many heads are. Ray also offers no GPU where the driver is broken, so the hardware must be absent too."""
+    """Tells whether a node has no GPU by design. Ray's word is not enough: it offers none if the driver is broken."""
     assert node.facts is not None
     host = node.facts.host
     has_hardware = host.pci_gpus or host.device_nodes or host.kernel_gpus

@@ -1,4 +1,4 @@
-"""From the clues in a log to findings, most likely cause first."""
+"""Turns the known messages in a log into findings, most likely cause first."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _FOLLOWS_FROM = {
 
 
 def explain(blocks: Iterable[bytes]) -> tuple[Finding, ...]:
-    """Raises `InputError` for a log that is empty, or is not text."""
+    """Returns the log's findings, root cause first. Raises `InputError` if it is empty, or is not text."""
     scanner, lines = Scanner(), LineScanner()
     for chunk in text.chunks(blocks):
         scanner.read(chunk)
@@ -45,7 +45,7 @@ def explain(blocks: Iterable[bytes]) -> tuple[Finding, ...]:
 
 
 def of_clue(clue: Clue) -> Finding:
-    """The finding that a log with only this message would get."""
+    """Returns the finding that a log with only this message would get."""
     return next(_folded(refined([clue], LogContext([], LineScanner()))))
 
 

@@ -1,4 +1,4 @@
-"""What only whole lines can tell: the packages in a pasted list, and a shell's report of a killed process."""
+"""Reads what only whole lines can tell: the packages in a pasted list, and a shell's report of a killed process."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class LineScanner:
     def __init__(self) -> None:
         self.packages: dict[str, str] = {}
         self.killed: str | None = None
-        """The line that says so."""
+        """The line that reports a killed process."""
 
     def read(self, chunk: Chunk) -> None:
         for sign, *listed, report in _LISTED.findall(chunk.cleaned):

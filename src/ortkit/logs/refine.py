@@ -1,4 +1,4 @@
-"""What a message means in the light of the rest of its log, and of the catalogue."""
+"""Refines the meaning of a message with the rest of its log, and with the catalogue."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class LogContext:
         return [hint.values[group] for hint in self._hints if hint.code == name]
 
     def majors(self, product: str) -> dict[int, str]:
-        """Those of `cuda` or `cudnn` that are there, each with what shows it."""
+        """Returns the major versions of `cuda` or `cudnn` that the log shows, each with its evidence."""
         absent = set(map(_soname, self.values("absent", "library")))
         names = (
             _soname(f"libcu{name}" if ".so" in name else f"{name}.dll") for name in self.values("named", "library")
@@ -116,7 +116,7 @@ def _from_context_alone(context: LogContext) -> Iterator[LogFinding]:
 
 
 def _soname(normalized: str) -> str:
-    """A library's name from its skeleton."""
+    """Returns a library's file name, given its normalized form."""
     name = re.sub(r"(64|infer|plugin|parser)([0-9]{1,3})0?\.dll", r"\1_\2.dll", normalized).rstrip(".")
     name = re.sub("infer(?=plugin)", "infer_", name)
     family = catalog.family_of(name)
@@ -227,7 +227,7 @@ def _busy(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
 
 
 def _optimum(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
-    """It looks for CUDA in `_ld_preload.py`, which is empty from 1.16.0."""
+    """Allows for a false alarm: Optimum looks for CUDA in `_ld_preload.py`, which is empty from 1.16.0."""
     note = "either both wheels are installed or, with Optimum 1.13.1 on onnxruntime-gpu 1.16.0, it is a false alarm"
     finding = finding.with_note("note", f"{note}: then upgrade Optimum")
     if list(context.flavours) == ["onnxruntime-gpu"]:
@@ -261,7 +261,7 @@ def _no_wheel(finding: LogFinding, clue: Clue, context: LogContext) -> LogFindin
 
 
 def _absent_part(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
-    """Where the traceback's files lie tells a gutted package from a source folder."""
+    """Tells a gutted package from a source folder, by where the traceback's files lie."""
     if not (clue.values.get("module", "").startswith("onnxruntime.capi") and context.hint("its files")):
         return finding
     if context.hint("installed files"):

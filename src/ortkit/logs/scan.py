@@ -1,4 +1,4 @@
-"""One pass over a log, in which each phrase is sought by its longest literal part and then checked nearby."""
+"""Scans a log in one pass: each phrase is sought by its longest literal part, and then checked nearby."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ortkit.logs.signatures import SIGNATURES, LogSignature
 from ortkit.logs.text import Chunk, normalize
 
 _BEFORE, _AFTER, _CONTEXT = 300, 500, 1500
-"""In characters of the skeleton. No expression ever sees more, which is what keeps a scan linear."""
+"""The context of a match, in normalized characters. No expression sees more, which keeps a scan linear."""
 _GAP = rb".{0,300}?"
 _MOST_VARIANTS, _MOST_TRIES = 6, 150
 _WORD = 8
@@ -67,7 +67,7 @@ class _Phrase(NamedTuple):
 
 
 class Scanner:
-    """Keeps the first few distinct clues of each signature, so its memory does not grow with the log."""
+    """Keeps the first few distinct matches of each signature, so its memory does not grow with the log."""
 
     def __init__(self, signatures: Iterable[LogSignature] = SIGNATURES, all_is_ours: bool = False) -> None:
         self._by_anchor: dict[bytes, list[tuple[LogSignature, _Phrase]]] = {}
@@ -119,7 +119,7 @@ class Scanner:
 
 
 def recognise(message: str, categories: tuple[str, ...] = ("import", "device")) -> Clue | None:
-    """The most telling clue in an error of ONNX Runtime's own. Of its symptoms, only a failed call counts."""
+    """Returns the most telling match in an error that ONNX Runtime raised. Of symptoms, only a failed call counts."""
     ranks = {s: rank for rank, s in enumerate(SIGNATURES) if s.category in categories or s.code == "gpu-call-failed"}
     scanner = Scanner(ranks, all_is_ours=True)
     scanner.read(text.chunk(message.encode(errors="replace")))
@@ -146,7 +146,7 @@ def _words_by_alignment(anchor: bytes) -> list[list[int]]:
 
 
 def _occurrences(chunk: Chunk, anchor: bytes) -> Iterator[int]:
-    """Less those with the same surroundings as an earlier one."""
+    """Yields the anchor's positions, but for those with the same surroundings as an earlier one."""
     places = {
         chunk.normalized[max(at - 100, 0) : at + len(anchor) + 60]: at for at in reversed([*_finds(chunk, anchor)])
     }
@@ -154,7 +154,7 @@ def _occurrences(chunk: Chunk, anchor: bytes) -> Iterator[int]:
 
 
 def _finds(chunk: Chunk, anchor: bytes) -> Iterator[int]:
-    """Of very many, the first and the last ones."""
+    """Yields the anchor's positions: of very many, only the first and the last ones."""
     start, end = 0, chunk.settled + len(anchor)
     for _ in range(_MOST_TRIES):
         if (found := chunk.normalized.find(anchor, start, end)) < 0:
@@ -169,7 +169,7 @@ def _finds(chunk: Chunk, anchor: bytes) -> Iterator[int]:
 
 
 def _is_owned(normalized: bytes, start: int, end: int, signature: LogSignature) -> bool:
-    """A line is taken to belong to whoever was named last before it, or right after it."""
+    """Tells whether the signature's owner printed a line: it is named last before that line, or right after it."""
     if signature.owner == "anyone":
         return True
     lowest, own = max(start - _CONTEXT, 0), _OUR_IMPORT if signature.owner == "its import" else _OURS

@@ -1,7 +1,7 @@
 """What the messages of ONNX Runtime, CUDA, the loaders and the installers mean.
 
-A phrase is written as it is printed. `...` skips a little, and braces hold a regular expression over the skeleton,
-in which there are only lower-case letters, digits and dots. Where it matters how a name is spelled, or where it ends,
+A phrase is written as it is printed. `...` skips a little, and braces hold a regular expression over the normalized
+text, which has only lower-case letters, digits and dots. Where it matters how a name is spelled, or where it ends,
 ` ~ ` adds an expression over the text itself, from the phrase's start and with no spaces.
 """
 

@@ -1,6 +1,6 @@
-"""A log in two forms: tidy, for quoting, and as a skeleton, for matching.
+"""Brings a log into two forms: cleaned, for quoting, and normalized, for matching.
 
-The skeleton has only lower-case letters, digits and dots. So it is the same whether a message was wrapped, quoted,
+Normalized text has only lower-case letters, digits and dots. So it is the same whether a message was wrapped, quoted,
 boxed, spaced out or written in another code page.
 """
 
@@ -72,10 +72,10 @@ class Chunk:
     cleaned: bytes
     normalized: bytes
     settled: int
-    """Where in the skeleton the part begins that the next piece will show with its context."""
+    """Where in `normalized` the part begins that the next chunk will show with its context."""
 
     def quote(self, start: int, end: int) -> str:
-        """The line that holds this span of the skeleton, whole again if it was wrapped."""
+        """Returns the line that holds this span of `normalized`, whole again if it was wrapped."""
         first, last = self._offset(start + 1) - 1, self._offset(end)
         first = max(self.cleaned.rfind(b"\n", 0, first) + 1, first - _BEFORE_QUOTE)
         rest = self.cleaned[last : last + _AFTER_QUOTE].split(b"\n")
@@ -95,7 +95,7 @@ class Chunk:
         return gist(text)
 
     def spelling(self, start: int) -> str:
-        """The text from this place of the skeleton on, with its letter case and punctuation, but with no spaces.
+        """Returns the text from this place of `normalized` on, with its case and punctuation, but with no spaces.
 
         A line break is kept, unless it falls within something that a quote then closes.
         """
@@ -110,7 +110,7 @@ class Chunk:
         return [0, *itertools.accumulate(len(normalize(block)) for block in blocks)]
 
     def _offset(self, kept: int) -> int:
-        """The length of the shortest start of `tidy` that has so many characters of skeleton."""
+        """Returns the length of the shortest start of `cleaned` that normalizes to so many characters."""
         block = max(bisect.bisect_left(self._kept_before_block, kept) - 1, 0)
         low, high, kept = (
             block * _STRIDE,
@@ -125,7 +125,7 @@ class Chunk:
 
 
 def chunks(blocks: Iterable[bytes]) -> Iterator[Chunk]:
-    """Raises `InputError` for a file that is empty, or is not text."""
+    """Yields a log in overlapping chunks. Raises `InputError` if it is empty, or is not text."""
     carried, has_text = b"", False
     for block, following in _with_next(_as_bytes_of_text(iter(blocks))):
         raw = carried + block.replace(b"\0", b"")
@@ -149,7 +149,7 @@ def chunk(raw: bytes, is_last: bool = True) -> Chunk:
 
 
 def gist(message: str) -> str:
-    """A message without the time stamps, source positions and C++ signatures that ONNX Runtime puts around it."""
+    """Returns a message without the time stamps, source positions and C++ signatures that ONNX Runtime adds."""
     line = _ORT_PREFIX.sub("", " ".join(re.sub(r"\x1b\[[0-9;]*m", "", message).split()))
     for lead in ("with error: ", "[ONNXRuntimeError] : ", " was false. "):
         line = line.rpartition(lead)[2] or line

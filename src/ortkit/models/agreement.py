@@ -1,4 +1,4 @@
-"""How far an output is from its reference."""
+"""Measures how far an output is from its reference."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy
 
 _LOWEST, _HIGHEST = -9e3, 1e9
-"""Models mark what is ruled out with numbers such as -10000 or the lowest float. Those say nothing of the scale."""
+"""The bounds of ordinary values. Masks, such as -10000 or the lowest float, say nothing of an output's scale."""
 _LEAST_SCALE = 1e-3
 """Below this, an output is taken for what is left when larger numbers cancel."""
 _LEAST_SAMPLE = 20
 """Fewer values than this have no scale or pattern to speak of."""
 _QUIETEST_SLICE, _LEAST_SPREAD, _LEAST_MINORITY = 0.03, 0.02, 0.002
-"""As shares of the whole. Below them, rounding can outweigh the signal."""
+"""Floors, as shares of the whole output. Below them, rounding can outweigh the signal."""
 
 
 class Error(NamedTuple):
-    """All are 0 for equal outputs. A NaN or an infinity on one side only is an infinite error."""
+    """The distance between two outputs: 0 if they are equal, and infinite for a NaN or an infinity on one side."""
 
     largest: float
     """The largest absolute difference."""
@@ -60,7 +60,7 @@ def measure(result: Any, reference: Any, tolerance: float = 0.0) -> Error:
 
 
 def distortion(result: Any, reference: Any) -> float:
-    """How much of the reference's pattern is lost in an array of its shape: 0 if none, and 1 for a constant.
+    """Returns how much of the reference's pattern is lost in an array of its shape: 0 if none, and 1 for a constant.
 
     This sees what a count of wrong values can't: a peak that has moved, a sparse mask gone, noise on a large offset.
     """
@@ -79,7 +79,7 @@ def distortion(result: Any, reference: Any) -> float:
 
 
 def _typical(reference: Any) -> Any:
-    """For each element, the root mean square of the quietest slice that it is in: scores may lie beside pixels."""
+    """Returns for each element the root mean square of its quietest slice, since scores may lie beside pixels."""
     values = reference.astype("float64")
     is_ordinary, axes = _is_ordinary(values), range(values.ndim)
     squares = numpy.where(is_ordinary, values, 0) ** 2
@@ -99,6 +99,6 @@ def _is_ordinary(values: Any) -> Any:
 
 
 def _norm(sizes: Any) -> float:
-    """Scaled first, so that no square overflows."""
+    """Returns the Euclidean norm. The values are scaled first, so that no square overflows."""
     top = float(sizes.max(initial=0))
     return top * float(numpy.linalg.norm(sizes / top)) if 0 < top < math.inf else top

@@ -24,7 +24,7 @@ _ELEMENTS = {element.onnx_code: element for element in ELEMENTS}
 
 
 def read_feed(path: AnyPath, graph: Graph, partial: bool = False) -> Feed:
-    """The file's arrays, as checked inputs of the graph. One with no name serves a graph that has one input."""
+    """Returns a file's arrays as checked inputs of the graph. One with no name serves a graph that has one input."""
     feed, required = read_arrays(path), list(graph.required_inputs)
     if list(feed) == [UNNAMED] and UNNAMED not in graph.inputs and len(required) == 1:
         feed = {required[0]: feed[UNNAMED]}
@@ -33,7 +33,7 @@ def read_feed(path: AnyPath, graph: Graph, partial: bool = False) -> Feed:
 
 
 def read_arrays(path: AnyPath) -> Feed:
-    """The arrays of a `.npz` or `.npy` file, contiguous and in this machine's byte order. Raises `InputError`."""
+    """Returns the arrays of a `.npz` or `.npy` file, contiguous and in native byte order. Raises `InputError`."""
     label = repr(os.fspath(path))
     with files.opened(path) as file:
         head = file.read(files.HEAD_BYTES)
@@ -70,7 +70,7 @@ def admits(type: Type, shape: Sequence[int]) -> bool:
 
 
 def dtype_of(element: int) -> Any:
-    """None for a numeric type that NumPy lacks, and for strings."""
+    """Returns NumPy's dtype for an ONNX element type, or None for strings and for a type that NumPy lacks."""
     return _ELEMENTS[element].dtype if element in _ELEMENTS else None
 
 

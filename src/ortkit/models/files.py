@@ -35,7 +35,7 @@ _FORMATS = {
 
 @contextlib.contextmanager
 def opened(path: AnyPath, label: str = "") -> Iterator[BinaryIO]:
-    """Raises `InputError` unless it is a readable file with content of its own. `label` names it in that error."""
+    """Opens a regular file that has content of its own, or raises an `InputError` that calls it `label`."""
     label = label or repr(os.fspath(path))
     try:
         status = os.stat(path)
@@ -56,5 +56,5 @@ def opened(path: AnyPath, label: str = "") -> Iterator[BinaryIO]:
 
 
 def format_of(head: bytes) -> str | None:
-    """What a file is that starts with these bytes, in words that follow "it is"."""
+    """Returns what a file is that starts with these bytes, in words that follow "it is"."""
     return next((name for pattern, name in _FORMATS.items() if re.match(pattern, head)), None)

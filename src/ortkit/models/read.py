@@ -24,7 +24,7 @@ _TOO_NEW = {
 
 
 def read_model(path: AnyPath) -> Model:
-    """The model's structure. Raises `InputError` unless the file is a whole ONNX model, with all its external data."""
+    """Returns a model's structure. Raises `InputError` unless the file and all its external data are whole."""
     model = read_structure(path)
     for location, least in model.external_files().items():
         data = os.path.join(os.path.dirname(path), location.replace("\0", ""))
@@ -36,7 +36,7 @@ def read_model(path: AnyPath) -> Model:
 
 
 def read_structure(path: AnyPath) -> Model:
-    """Like `read_model`, but with no look at external data."""
+    """Returns a model's structure, with no look at its external data."""
     label = repr(os.fspath(path))
     with files.opened(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         _check_outline(label, content)
@@ -59,7 +59,7 @@ def load_error(path: AnyPath, error: Exception, release: str) -> InputError:
 
 
 def message_of(error: BaseException) -> str:
-    """What an error of ONNX Runtime's says, in one line and without its status code."""
+    """Returns what an error of ONNX Runtime's says, in one line and without its status code."""
     words = re.sub(r"^\d+ : [A-Z_]+ : (?:Load model from .+? failed: ?)?", "", gist(str(error)))
     return (
         re.sub(_UNPLACED, r"no provider has \1 for the types and the opset of node \2", words) or type(error).__name__
@@ -67,7 +67,7 @@ def message_of(error: BaseException) -> str:
 
 
 def _check_outline(label: str, content: protobuf.Buffer) -> None:
-    """The outermost fields tell a model that is cut or damaged from a file of another kind."""
+    """Raises `InputError` if the outermost fields show a cut or damaged model, or a file of another kind."""
     head, size, seen = content[: files.HEAD_BYTES], len(content), set()
     starts_as_a_model = head.startswith(b"\x08")  # the tag of `ir_version`
     try:

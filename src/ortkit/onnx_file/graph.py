@@ -20,7 +20,7 @@ class Type(NamedTuple):
     element: int = 0
     """A `TensorProto.DataType`: of a tensor's elements, or of a map's keys."""
     dims: tuple[Dimension, ...] | None = None
-    """None where not even the rank is given."""
+    """The shape, or None where not even the rank is given."""
     inner: Type | None = None
     """What a sequence, a map or an optional holds."""
 
@@ -43,7 +43,7 @@ class Node(NamedTuple):
     operator: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    """As in `inputs`, an optional one that is left out is empty."""
+    """An optional input or output that is left out has an empty name."""
     integers: Mapping[str, int]
     tensors: tuple[Tensor, ...]
     graphs: tuple[Graph, ...]
@@ -52,7 +52,7 @@ class Node(NamedTuple):
 class Graph(NamedTuple):
     nodes: tuple[Node, ...]
     inputs: Mapping[str, Type]
-    """With any initializers that may be overridden."""
+    """The inputs, with any initializers that may be overridden."""
     outputs: Mapping[str, Type]
     initializers: Mapping[str, Tensor]
 
@@ -78,7 +78,7 @@ class Graph(NamedTuple):
 class Model(NamedTuple):
     ir_version: int
     opsets: Mapping[str, int]
-    """By domain. ONNX's own is `ai.onnx`."""
+    """The version of each domain. ONNX's own is `ai.onnx`."""
     graph: Graph
     functions: tuple[Graph, ...]
     """The bodies of the model's own operators."""
@@ -90,7 +90,7 @@ class Model(NamedTuple):
         return cls(message.integer(1), opsets, _graph(message.message(7)), tuple(bodies))
 
     def external_files(self) -> dict[str, int]:
-        """The least size of each file of external data."""
+        """Returns the least size of each file of external data."""
         tensors = (tensor for graph in (self.graph, *self.functions) for tensor in graph.all_tensors())
         return dict(sorted(tensor.external for tensor in tensors if tensor.external))
 

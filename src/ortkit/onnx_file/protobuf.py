@@ -1,4 +1,4 @@
-"""Protobuf's wire format, read in place: a field that nobody asks for, such as a weight, is never touched."""
+"""Reads protobuf's wire format in place: a field that nobody asks for, such as a weight, is never touched."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class Message:
         return ("", *self.texts(number))[-1]
 
     def integers(self, number: int) -> tuple[int, ...]:
-        """Signed, whether packed or not."""
+        """Returns a repeated field's signed integers, whether packed or not."""
         values = []
         for _, _, position, end in self._fields.get(number, ()):
             while position < end:
@@ -96,7 +96,7 @@ class Message:
 
 
 def _varint(buffer: Buffer, position: int, end: int) -> tuple[int, int]:
-    """The value and the position after it, which lies beyond `end` if the value is cut."""
+    """Returns the value and the position after it, which lies beyond `end` if the value is cut."""
     value = 0
     for shift in range(0, 70, 7):
         if position >= end:

@@ -106,7 +106,7 @@ def _file(role: str, path: object) -> Path:
 
 
 def _load_libraries(settings: QuantizeSettings) -> None:
-    """Ahead of the modules that import them, so that a fault is a diagnosis and no traceback."""
+    """Imports onnx and ONNX Runtime ahead of the modules that need them, so that a fault gets a diagnosis."""
     extras.require("quantization", extras.EXTRA)
     if settings.preprocess:
         extras.require("pre-processing", ["sympy"])

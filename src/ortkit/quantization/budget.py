@@ -43,7 +43,7 @@ class _Footprint(NamedTuple):
 
     @property
     def calibration(self) -> int:
-        """A session has each weight as it was read, and packed for its kernel."""
+        """Returns the peak of calibration. A session holds each weight twice: as read, and packed for its kernel."""
         return self.overhead + 2 * self.weights + 2 * self.live
 
     def peak(self, fetched: int) -> int:
@@ -62,7 +62,7 @@ class Budget:
         self._highest_excused = max(limit, memory.peak())
 
     def overrun(self) -> list[str]:
-        """A note, if the prediction has failed."""
+        """Returns a note if the process has exceeded the limit."""
         peak = memory.peak()
         reason = "an operator of this model needs memory that ortkit can't foresee"
         return [f"The process took {sizes.as_limit(peak)} despite --max-memory: {reason}."] * (
@@ -70,7 +70,7 @@ class Budget:
         )
 
     def groups(self, model: Any, tensors: Sequence[str], are_fetched: bool) -> list[list[str]]:
-        """The tensors in as few groups as fit. Raises `InputError`, with the amount needed, if none do."""
+        """Returns the tensors in as few groups as fit. Raises `InputError`, with the amount needed, if none do."""
         activations, is_exact = self._activations(model)
         copies = 2 if release_of(onnxruntime) < (1, 20) else 1  # earlier releases copy an output on its way to NumPy
         costs = {name: copies * activations[name] + histogram.BYTES if are_fetched else 0 for name in tensors}
@@ -94,7 +94,7 @@ class Budget:
         return groups
 
     def _activations(self, model: Any) -> tuple[Counter[str], bool]:
-        """The most bytes that each tensor takes, and whether that is known of all.
+        """Returns the most bytes that each tensor takes, and whether that is known of all.
 
         What onnx can't infer comes from a run, if what it can leaves room for one.
         """
@@ -112,7 +112,7 @@ class Budget:
 
 
 def _inferred(model: Any, sample: Sample) -> tuple[dict[str, int], dict[str, int]]:
-    """The bytes of the tensors whose shapes follow from the sample's, and the element types of the others."""
+    """Returns the bytes of the tensors whose shapes follow from the sample's, and the others' element types."""
     activations = {name for node in model.graph.node for name in node.output}.union(sample.feed)
     shaped = graphs.copy_of(model)
     if graphs.opset(model) < _OPSET_THAT_FOLLOWS_RESHAPE:
@@ -140,7 +140,7 @@ def _inferred(model: Any, sample: Sample) -> tuple[dict[str, int], dict[str, int
 
 
 def _live(graph: Any, activations: Mapping[str, int]) -> int:
-    """A tensor lives from its node to its last reader. Inputs and outputs live throughout."""
+    """Returns the peak bytes of live tensors. Each lives until its last reader; inputs and outputs throughout."""
     lasting = {value.name for value in (*graph.input, *graph.output)}
     alive, shapes = set(lasting), {tensor.name: tensor.dims for tensor in graph.initializer}
     peak = total = sum(activations.get(name, 0) for name in lasting)
@@ -154,11 +154,11 @@ def _live(graph: Any, activations: Mapping[str, int]) -> int:
 
 
 def _bytes(element: int, shape: Sequence[int]) -> int:
-    """The CPU computes float16 as float32, so nothing counts as narrower than that."""
+    """Returns a tensor's size. The CPU computes float16 as float32, so no element counts as narrower than that."""
     dtype = arrays.dtype_of(element)
     return math.prod(shape) * max(4, 0 if dtype is None else dtype.itemsize)
 
 
 def _stored_bytes(tensor: onnx.TensorProto) -> int:
-    """Protobuf's copies of the skeleton multiply what is left in it."""
+    """Returns the memory that a weight takes. One that stays in the graph is in each of protobuf's copies."""
     return _bytes(tensor.data_type, tensor.dims) * (1 if is_external(tensor) else 4)

@@ -66,7 +66,7 @@ def calibrate(
 
 
 class _Observer:
-    """The extremes are found on the device. A tensor itself comes to the host only for its histogram."""
+    """Records the ranges of tensors. Extremes are found on the device; only a histogram needs a host copy."""
 
     def __init__(self, model: Any, tensors: Sequence[str], counts: bool, sessions: Sessions, device: str) -> None:
         self._model, self._sessions, self._device = model, sessions, device
@@ -90,7 +90,7 @@ class _Observer:
             self._refuse_nan_outputs(sample)
 
     def result(self, origin: Origin, method: Method) -> tuple[Range, Range]:
-        """The extent of the values, and the range that the method makes of it."""
+        """Returns the extent of the values, and the range that the method makes of it."""
         place, histogram = self.places[origin.tensor], self._histograms.get(origin.tensor)
         extent = float(self._lowest[place]), float(self._highest[place])
         if extent[0] > extent[1]:  # the tensor was always empty
@@ -108,7 +108,7 @@ class _Observer:
         self._session, self._pads = self._sessions.open(model, self._device), pads
 
     def _run(self, sample: Sample) -> list[Any]:
-        """Some devices refuse to reduce an empty tensor. The cure costs a copy of each, so it waits for a failure."""
+        """Runs a sample, again with padded tensors if that fails: some devices refuse to reduce an empty one."""
         try:
             return run(self._session, [*self._extremes, *self._sums, *self._histograms], sample)
         except InputError:
@@ -119,7 +119,7 @@ class _Observer:
         return self._run(sample)
 
     def _refuse_nan_outputs(self, sample: Sample) -> None:
-        """An infinity inside the model may be its design. One that ends as NaN is the sample's fault."""
+        """Raises `InputError` if an output has NaN. An infinity inside the model, by contrast, may be its design."""
         for name, result in zip(self._results, run(self._session, self._results, sample)):
             if numpy.isnan(result).any():
                 raise InputError(f"for {sample.label}, the float model's output {name!r} has NaN")

@@ -19,13 +19,13 @@ from ortkit.quantization.sessions import Sessions, run
 from ortkit.runtime.session import Session
 
 _BLOCK = 1 << 13
-"""So many elements at a time, because measuring takes ten times their memory, and BLAS starts threads for more."""
+"""The elements measured at a time. That takes ten times their memory, and BLAS starts threads for more."""
 
 
 def compare(
     original: Any, quantized: Path, samples: Iterable[Sample], sessions: Sessions, device: str
 ) -> tuple[int, dict[str, OutputError]]:
-    """The number of samples, and the errors. Raises `OrtkitError` if the quantized model does not load or run.
+    """Returns the number of samples, and each output's error. Raises `OrtkitError` if the quantized model fails.
 
     Both run on the CPU, whose kernels compute with integers, unless the float model runs only on `device`.
     """

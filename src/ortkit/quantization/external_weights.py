@@ -1,4 +1,4 @@
-"""Keeps a model's weights in a file, so that its graph, the skeleton, is cheap to copy and rewrite at any size."""
+"""Keeps a model's weights in a file, so that its graph is cheap to copy and rewrite at any size."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def load_without_weights(path: Path, folder: Path) -> Any:
 
 
 def with_weights(stripped: Any, folder: Path) -> Any:
-    """A copy with the weights in it."""
+    """Returns a copy of the model with its weights in it."""
     model = graphs.copy_of(stripped)
     for tensor in filter(is_external, graphs.stored_tensors(model)):
         with _external_data(tensor, folder) as (file, start, length):
@@ -85,7 +85,7 @@ def with_weights(stripped: Any, folder: Path) -> Any:
 
 
 def save(model: Any, path: Path, external_data: bool) -> list[Path]:
-    """Uses up a filled model, with external data if that is asked for or needed. Returns the files, its own first."""
+    """Writes and consumes a model, with external data if asked for or needed. Returns the files, its own first."""
     written = [path]
     if (
         external_data
@@ -106,7 +106,7 @@ def is_external(tensor: Any) -> bool:
 
 
 def _serialized(model: Any) -> Iterator[bytes]:
-    """Takes the model apart, a weight at a time. To serialize it whole takes twice its memory again."""
+    """Yields the model's bytes, a weight at a time. To serialize it whole would take twice its memory again."""
     tensors = list(model.graph.initializer)
     model.graph.ClearField("initializer")
     graph = model.graph.SerializeToString()
@@ -119,7 +119,7 @@ def _serialized(model: Any) -> Iterator[bytes]:
 
 
 def _head(field: int, length: int) -> bytes:
-    """The tag of a field that holds a message, and its length in groups of 7 bits."""
+    """Returns the tag of a field that holds a message, and its length in groups of 7 bits."""
     groups = [length >> shift & 0x7F for shift in range(0, length.bit_length() or 1, 7)]
     return bytes([field << 3 | protobuf.DELIMITED, *(group | 0x80 for group in groups[:-1]), groups[-1]])
 
@@ -148,7 +148,7 @@ def _read_but_weights(model: Any, file: BinaryIO) -> list[tuple[Any, protobuf.Fi
 
 @contextlib.contextmanager
 def _external_data(tensor: Any, folder: Path) -> Iterator[tuple[BinaryIO, int, int]]:
-    """The open file, the offset and the length. Links are followed, since a Hugging Face cache is made of them."""
+    """Yields a tensor's open file, offset and length. Links are followed: a Hugging Face cache is made of them."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = PurePath(os.path.normpath(entries.get("location", "")))
     if location.anchor or ".." in location.parts:

@@ -1,4 +1,4 @@
-"""The packages that only quantization needs."""
+"""Imports the packages that only quantization needs, or says how to install them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def require(purpose: str, packages: Sequence[str]) -> None:
 
 
 def imported(module: str) -> Any:
-    """What ONNX Runtime's tools import differs between releases, and its wheels don't declare all of it."""
+    """Imports a module, or says what to install. ONNX Runtime's wheels don't declare all that its tools import."""
     try:
         return importlib.import_module(module)
     except Exception as error:

@@ -19,7 +19,7 @@ def opset(model: Any) -> int:
 
 
 def copy_of(message: Any) -> Any:
-    """Protobuf frees nothing of a message until all of it goes, so a copy also sheds what edits have left behind."""
+    """Returns a copy, which also sheds what edits left behind: protobuf frees a message only as a whole."""
     return type(message).FromString(message.SerializeToString())
 
 
@@ -33,7 +33,7 @@ def has_type(value: Any) -> bool:
 
 
 def float_activations(graph: Any) -> dict[str, str]:
-    """The NumPy type of each tensor that needs a range to be quantized."""
+    """Returns the NumPy type of each tensor that needs a range to be quantized."""
     weights = {tensor.name for tensor in graph.initializer}
     elements = ((value.name, value.type.tensor_type.elem_type) for value in values(graph))
     return {name: FLOATS[element] for name, element in elements if element in FLOATS and name not in weights}
@@ -49,14 +49,14 @@ def subgraphs(node: Any) -> Iterator[Any]:
 
 
 def nested(nodes: Iterable[Any]) -> Iterator[Any]:
-    """The nodes in the subgraphs of these, at any depth."""
+    """Yields the nodes in the subgraphs of these nodes, at any depth."""
     for graph in (graph for node in nodes for graph in subgraphs(node)):
         yield from graph.node
         yield from nested(graph.node)
 
 
 def captured(node: Any) -> set[str]:
-    """The outer tensors that the node's subgraphs read."""
+    """Returns the outer tensors that the node's subgraphs read."""
     names: set[str] = set()
     for graph in subgraphs(node):
         used = {value.name for value in graph.output}.union(*map(needs, graph.node))
@@ -72,7 +72,7 @@ def needs(node: Any) -> set[str]:
 
 
 def stored_tensors(model: Any) -> Iterator[Any]:
-    """Every initializer and every attribute that is a tensor, at any depth."""
+    """Yields every initializer and every attribute that is a tensor, at any depth."""
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     yield from model.graph.initializer
     for node in (*nodes, *nested(nodes)):
@@ -111,6 +111,6 @@ def fresh_names(stem: str, taken: Iterable[str]) -> Iterator[str]:
 
 
 def spare_names(graph: Any) -> Iterator[str]:
-    """Names that neither a node nor a tensor has."""
+    """Yields names that neither a node nor a tensor has."""
     nodes = (*graph.node, *nested(graph.node))
     return fresh_names("ortkit", (name for node in nodes for name in (node.name, *tensors_at(node))))

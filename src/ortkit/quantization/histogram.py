@@ -18,7 +18,7 @@ from ortkit.quantization.settings import LEVELS, Method
 
 _ROWS = 32 * 128
 _BLOCK = 1 << 16
-"""So many values at a time, which keeps the temporaries in the processor's cache."""
+"""The values counted at a time. So few keep the temporaries in the processor's cache."""
 _LEAST_COUNT = 1e-4
 _BATCH = 1 << 12
 """Small tensors wait until there are so many values, since counting has a high fixed cost."""
@@ -58,7 +58,7 @@ class Histogram:
             self._counts += numpy.bincount(cells, minlength=2 * _ROWS).reshape(_ROWS, 2)
 
     def rectified(self) -> Histogram:
-        """That of the same values after a ReLU."""
+        """Returns the histogram of the same values after a ReLU."""
         self._catch_up()
         result = copy.deepcopy(self)
         result._counts[:, 1] = 0
@@ -66,7 +66,7 @@ class Histogram:
         return result
 
     def clip(self, extent: Range, method: Method) -> Range:
-        """The part of the values' `extent` that the method keeps. It is never just zero, unless they all are."""
+        """Returns the part of `extent` that the method keeps. It is never just zero, unless all the values are."""
         self._catch_up()
         lowest, highest = extent
         peak = max(-lowest, highest)
@@ -87,20 +87,20 @@ class Histogram:
             self._counts, self._first_row = counts, self._first_row + rise
 
     def _edges(self) -> Any:
-        """Where each row ends."""
+        """Returns the magnitude at which each row ends."""
         halves = numpy.arange(1, _ROWS + 1, dtype=numpy.uint32) + numpy.uint32(self._first_row)
         finite = numpy.minimum(halves << 16, numpy.finfo(numpy.float32).max.view(numpy.uint32))
         return finite.view(numpy.float32).astype(numpy.float64)
 
     def _percentile(self, percentile: float) -> float:
-        """Of the magnitudes. Zero if it lies in the first row."""
+        """Returns a percentile of the magnitudes, or zero if it lies in the first row."""
         totals = self._counts.sum(axis=1).cumsum()
         rank = totals[-1] * percentile / 100
         row = min(int(totals.searchsorted(rank)), _ROWS - 1)
         return float(numpy.interp(rank, totals[row - 1 : row + 1], self._edges()[row - 1 : row + 1])) if row else 0.0
 
     def _linear(self, extent: Range, bins: int) -> Any:
-        """The counts in equal bins around zero. Zero itself is left out, because every scale renders it exactly."""
+        """Returns the counts in equal bins around zero. Zero is left out, because every scale renders it exactly."""
         ends, peak = self._edges(), max(-extent[0], extent[1])
         edges = numpy.concatenate([-ends[::-1], ends]).clip(*extent)
         totals = numpy.concatenate([[0], self._counts[:0:-1, 1], [0], self._counts[1:, 0]]).cumsum()
@@ -109,13 +109,13 @@ class Histogram:
 
 
 def _share_of_least_divergence(counts: Any) -> float:
-    """How much of the histogram, from its middle outward, to keep. The candidates fill each level with whole bins."""
+    """Returns the share of the histogram to keep, from its middle. Each candidate fills the levels with whole bins."""
     widths = range(len(counts), 0, -LEVELS)
     return min(widths, key=lambda width: _divergence(counts, width)) / len(counts)
 
 
 def _divergence(counts: Any, width: int) -> float:
-    """Kullback and Leibler's, between the values clipped to the middle `width` bins and those bins in `LEVELS`."""
+    """Returns the KL divergence between the values clipped to the middle `width` bins and those in `LEVELS` bins."""
     start = (len(counts) - width) // 2
     inside = counts[start : start + width]
     if not inside.any():

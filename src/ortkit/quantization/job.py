@@ -1,4 +1,4 @@
-"""One run, from the float model to the report."""
+"""Runs one quantization, from the float model to the report."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Paths(NamedTuple):
 
 
 class Job:
-    """Making one checks all that is quick to check. `folder` is the scratch folder."""
+    """One quantization, in the scratch folder `folder`. The constructor checks all that is quick to check."""
 
     def __init__(self, paths: Paths, data: object, settings: QuantizeSettings, folder: Path) -> None:
         self._paths, self._settings, self._folder = paths, settings, folder
@@ -100,7 +100,7 @@ class Job:
         return budget.groups(model, tensors, self._method.can_clip and not self._saved) if budget else [tensors]
 
     def _ranges(self, model: Any, nodes: list[Any], budget: Budget | None) -> tuple[Ranges, int]:
-        """With the number of passes that they took."""
+        """Returns the ranges, saved or calibrated, and the number of passes over the samples that they took."""
         if self._paths.save_ranges:  # they should serve for another choice of nodes too
             nodes = [*nodes, *(node for node in model.graph.node if node.op_type in selection.USUAL_OPERATORS)]
         wanted = calibration.origins(model.graph, selection.tensors_of(model.graph, nodes))

@@ -1,4 +1,4 @@
-"""The memory of this process."""
+"""Measures and trims the memory of this process, and reads and writes amounts of it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def resident() -> int:
-    """Bytes in memory now or, on macOS, at the most so far."""
+    """Returns the bytes in memory now or, on macOS, at the most so far."""
     if sys.platform == "win32":
         counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, of which the third word is the working set
         ctypes.WinDLL("kernel32").K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
@@ -26,14 +26,14 @@ def resident() -> int:
 
 
 def peak() -> int:
-    """The most bytes that were in memory so far. Known only on Linux, and 0 elsewhere."""
+    """Returns the most bytes that were in memory so far on Linux, and 0 elsewhere."""
     with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
         return next((1024 * int(line.split()[1]) for line in status if line.startswith(b"VmHWM:")), 0)
     return 0
 
 
 def trim() -> None:
-    """Returns what one stage has freed to the system, so that the peaks of two stages don't add up."""
+    """Gives freed memory back to the system, so that the peaks of two stages don't add up."""
     _ask_glibc("malloc_trim", 0)
 
 

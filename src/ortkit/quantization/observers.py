@@ -1,4 +1,4 @@
-"""Copies of a model that tell about its inner tensors.
+"""Makes copies of a model that also output statistics of its inner tensors.
 
 Each new node comes straight after its tensor is made, so no tensor lives longer than it does in the model.
 """
@@ -16,7 +16,7 @@ from ortkit.quantization import graphs
 
 
 def observing(model: Any, tensors: Sequence[str], operators: Sequence[str]) -> tuple[Any, list[str]]:
-    """A copy that also outputs each operator's result for each tensor, and the names of those outputs."""
+    """Returns a copy that also outputs each operator's result for each tensor, and the names of those outputs."""
     spare = graphs.spare_names(model.graph)
     nodes = [make_node(operator, [tensor], [next(spare)]) for tensor in tensors for operator in operators]
     copy, names = _with_nodes(model, nodes), [node.output[0] for node in nodes]
@@ -25,7 +25,7 @@ def observing(model: Any, tensors: Sequence[str], operators: Sequence[str]) -> t
 
 
 def padded(model: Any, tensors: Sequence[str]) -> tuple[Any, list[str]]:
-    """A copy that has each tensor once more, flat and with a zero added, and the names of those.
+    """Returns a copy that has each tensor once more, flat and with a zero added, and the names of those.
 
     The zero changes no scale, as each includes it anyway.
     """

@@ -1,4 +1,4 @@
-"""Brings a skeleton into the form that calibration and the quantizer need."""
+"""Brings a model without its weights into the form that calibration and the quantizer need."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul
 _ELEMENTS = {f"tensor({name.lower()})": code for name, code in onnx.TensorProto.DataType.items()}
 _OPSET_WITH_FUSIONS = 11
 _IR_WITH_CONSTANTS = 4
-"""Before it, every initializer had to be an input too."""
+"""The IR version before which every initializer had to be an input too."""
 
 
 def prepared(original: Any, scheme: Scheme, notes: list[str]) -> Any:
-    """A copy that is in order and typed, with names for all nodes and an opset that can express the scheme."""
+    """Returns a copy that is sorted and typed, with names for all nodes and an opset that can express the scheme."""
     model = graphs.copy_of(original)
     if any(node.op_type in _QUANTIZING for node in model.graph.node):
         raise InputError("the model is quantized already: start from the float one")
@@ -48,7 +48,7 @@ def prepared(original: Any, scheme: Scheme, notes: list[str]) -> Any:
 
 
 def preprocessed(model: Any, sessions: Sessions, notes: list[str]) -> Any:
-    """The steps of `quant_pre_process`, which itself holds several copies of the weights and can litter."""
+    """Returns the model after the steps of `quant_pre_process`, which itself copies the weights and can litter."""
     try:
         model = _with_symbolic_shapes(model)
     except Exception:
@@ -67,7 +67,7 @@ def preprocessed(model: Any, sessions: Sessions, notes: list[str]) -> Any:
 
 
 def typed(model: Any, sessions: Sessions, device: str) -> Any:
-    """With the types that onnx can't infer, as after one of ONNX Runtime's own operators, and ONNX Runtime can."""
+    """Returns the model with the types that only ONNX Runtime can infer, as after one of its own operators."""
     known = {value.name for value in graphs.values(model.graph) if graphs.has_type(value)}
     unknown = {name: None for node in model.graph.node for name in node.output if name and name not in known}
     if not unknown:
@@ -84,14 +84,14 @@ def typed(model: Any, sessions: Sessions, device: str) -> Any:
 
 
 def inferred(model: Any, **options: bool) -> Any:
-    """What can't be inferred stays untyped. Whether the model is valid is for ONNX Runtime to say."""
+    """Returns the model with the shapes that onnx can infer. Whether it is valid is for ONNX Runtime to say."""
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return onnx.shape_inference.infer_shapes(model, **options)
     return model
 
 
 def _inlined(model: Any, notes: list[str]) -> Any:
-    """The quantizer does not enter a model's own functions."""
+    """Returns the model with its own functions inlined, since the quantizer does not enter them."""
     if not model.functions:
         return model
     try:
@@ -104,7 +104,7 @@ def _inlined(model: Any, notes: list[str]) -> Any:
 
 
 def _make_weights_of_large_constants(graph: Any) -> None:
-    """The quantizer takes a Constant's output for an activation, and would leave its data in float."""
+    """Turns large Constant nodes into initializers. The quantizer would leave their data in float."""
     others = []
     for node in graph.node:
         if node.op_type == "Constant" and any(is_external(attribute.t) for attribute in node.attribute):
@@ -147,7 +147,7 @@ def converted(model: Any, opset: int, purpose: str) -> Any:
 
 
 def _with_symbolic_shapes(model: Any) -> Any:
-    """Not through `infer_shapes`, which writes a model into the current folder when it fails."""
+    """Returns the model with symbolic shapes. Avoids `infer_shapes`, which litters the current folder on failure."""
     model, interface = graphs.copy_of(model), model.graph
     for dimension in (dim for value in graphs.values(model.graph) for dim in value.type.tensor_type.shape.dim):
         if dimension.dim_param and not dimension.dim_param.isidentifier():  # SymPy evaluates text that reaches it
@@ -168,7 +168,7 @@ def _with_symbolic_shapes(model: Any) -> Any:
 
 
 def _with_names(model: Any) -> Any:
-    """The quantizer tells nodes apart by their names."""
+    """Names the nodes that have no name, since the quantizer tells nodes apart by their names."""
     taken = {node.name for node in model.graph.node}
     fresh = {operator: graphs.fresh_names(operator, taken) for operator in {node.op_type for node in model.graph.node}}
     for node in model.graph.node:

@@ -36,7 +36,7 @@ def check_types(scheme: Scheme) -> None:
 
 
 def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | None], scheme: Scheme) -> Any:
-    """Uses up `model`, which has its weights in it."""
+    """Returns the quantized model. `model` must hold its weights, and is consumed."""
     chosen, operators = {node.name for node in nodes}, {node.op_type for node in nodes}
     readers = _add_identity_readers(model.graph)
     chosen -= set(_indispensable_clamps(model.graph, ranges, scheme))
@@ -79,14 +79,14 @@ def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | Non
 
 
 def _data(ends: Range, dtype: str) -> Any:
-    """The type of a range becomes that of the scale, except in 1.16, which takes only Python's floats."""
+    """Returns a range for the quantizer. Its type becomes the scale's, but 1.16 takes only Python's floats."""
     limit = numpy.finfo(dtype).max
     lowest, highest = ends if release_of(onnxruntime) < (1, 17) else numpy.clip(ends, -limit, limit).astype(dtype)
     return TensorData(lowest=lowest, highest=highest)
 
 
 def _indispensable_clamps(graph: Any, ranges: Mapping[str, Range | None], scheme: Scheme) -> Iterator[str]:
-    """The quantizer drops a ReLU or a Clip, and trusts its input's scale to do the work. These it must not."""
+    """Yields the ReLU and Clip nodes that the quantizer would drop although no scale does their work."""
     readers = Counter(name for node in graph.node for name in set(node.input))
     rescaled = {name for node in graph.node if node.op_type in _HAVE_THEIR_OWN_SCALE for name in node.output}
     for node in graph.node:
@@ -98,7 +98,7 @@ def _indispensable_clamps(graph: Any, ranges: Mapping[str, Range | None], scheme
 
 
 def _add_identity_readers(graph: Any) -> set[str]:
-    """The quantizer counts only nodes as readers, and would clip or drop what a subgraph or the caller reads too."""
+    """Adds a reader to each tensor that a subgraph or the caller reads, which the quantizer would clip or drop."""
     outputs = {value.name for value in graph.output}
     read = {name for node in graph.node for name in graphs.captured(node) | outputs.intersection(node.input)}
     names = dict(zip(sorted(read), graphs.spare_names(graph)))

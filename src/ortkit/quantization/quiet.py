@@ -15,7 +15,7 @@ _PACKAGE = os.path.dirname(onnxruntime.__file__)
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """The tools log to the root logger, which would give itself a handler for good if it found none."""
+    """Silences ONNX Runtime's Python tools. They log to the root logger, which must not gain a handler by it."""
     loggers = logging.getLogger(), logging.getLogger("onnxruntime.tools.symbolic_shape_infer")
 
     def is_from_elsewhere(record: logging.LogRecord) -> bool:

@@ -24,11 +24,11 @@ class Ranges(NamedTuple):
     method: Method
     samples: int
     tensors: Mapping[str, Range | None]
-    """None for a tensor that no scale can serve, because it holds a mask or an infinity."""
+    """Each tensor's range, or None if no scale can serve it, because it holds a mask or an infinity."""
 
 
 def fingerprint(model_files: Iterable[Path]) -> str:
-    """Of the bytes of a model and then its external data, so that no release of any library can change it."""
+    """Returns a digest of the bytes of a model and its external data, which no library's release can change."""
     digest = hashlib.sha256()
     for path in model_files:
         with files.opened(path) as file:
@@ -45,7 +45,7 @@ def save(ranges: Ranges, path: Path, model: str) -> None:
 
 
 def load(path: Path, model: str) -> Ranges:
-    """Raises `InputError` unless the file has ranges for the model with that fingerprint."""
+    """Returns the saved ranges. Raises `InputError` unless they are for the model with that fingerprint."""
     label = repr(str(path))
     with files.opened(path) as file:
         document = documents.parse(file.read(min(path.stat().st_size, _LARGEST_FILE)), str(path))

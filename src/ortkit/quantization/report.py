@@ -26,7 +26,7 @@ class QuantizationReport:
     """The quantized model, and then its external data if it has any."""
     size_before: int
     size_after: int
-    """Both in bytes, with external data."""
+    """Both sizes are in bytes, with external data."""
     method: str
     samples: int
     """How many the ranges come from."""
@@ -37,12 +37,12 @@ class QuantizationReport:
     compared: int
     """How many samples `errors` come from."""
     errors: Mapping[str, OutputError]
-    """By the name of the output."""
+    """The error of each output, by its name."""
     notes: tuple[str, ...]
     """What was done otherwise than one might expect, such as nodes that stay in float."""
 
     def as_dict(self) -> dict[str, Any]:
-        """What `--json` prints. JSON has no infinity, so that becomes null."""
+        """Returns what `--json` prints. JSON has no infinity, so that becomes null."""
         errors = {
             output: {name: None if value == math.inf else value for name, value in vars(error).items()}
             for output, error in self.errors.items()

@@ -1,4 +1,4 @@
-"""Calibration data of any kind, as checked feeds of which one at a time is in memory."""
+"""Reads calibration data of any kind as checked feeds of which one at a time is in memory."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Spooled(NamedTuple):
 
 
 class Samples:
-    """Iterating gives each `Sample`. Data that is not a list can be read only once, unless it is spooled."""
+    """The calibration data. Data that is not a list can be read only once, unless it is spooled to disk."""
 
     def __init__(self, data: object, graph: Graph, folder: Path, to_keep: int, progress: bool) -> None:
         self.notes: list[str] = []
@@ -40,7 +40,7 @@ class Samples:
         self._kept: dict[int, tuple[int, object]] = {}
         self._largest: list[tuple[dict[str, tuple[int, ...]], int]] = []
         self.count = 0
-        """Known once they have all been read."""
+        """The number of samples, once they have all been read."""
 
     @property
     def paths(self) -> list[Path]:
@@ -74,13 +74,13 @@ class Samples:
             raise InputError("the data has no samples: a generator or a reader may have been used up already")
 
     def kept(self) -> Iterator[Sample]:
-        """A few from all over the data, and the same ones on every run."""
+        """Returns a few samples from all over the data, and the same ones on every run."""
         for _ in () if self.count else self.read("Choosing"):
             pass
         return (self._load(*entry) for entry in self._with_bar(list(self._kept.values()), "Comparing"))
 
     def largest(self) -> Iterator[Sample]:
-        """Those that no other sample matches in every dimension. Known once they have been spooled."""
+        """Returns the samples that no other matches in every dimension. They must have been spooled."""
         assert isinstance(self._items, list)
         return (self._load(number, self._items[number]) for _, number in self._largest)
 
@@ -159,7 +159,7 @@ class Samples:
 
 
 def _refuse_non_numbers(sample: Sample) -> None:
-    """Minus infinity passes, because attention masks are made of it."""
+    """Raises `InputError` for NaN or infinity. Minus infinity passes, because attention masks are made of it."""
     for name, array in sample.feed.items():
         if array.dtype.kind == "f" and not (highest := array.max(initial=0)) < numpy.inf:
             raise InputError(f"{sample.label} has {'NaN' if numpy.isnan(highest) else 'infinity'} in {name!r}")

@@ -1,4 +1,4 @@
-"""Which nodes to quantize, and which tensors that takes ranges for."""
+"""Chooses the nodes to quantize, and the tensors that need ranges for it."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ _NO_OPERATOR = "there is no operator"
 _NO_NODE = "the model's main graph, after any pre-processing, has no node"
 _NO_MEASUREMENT = 1e30
 _MASKS_A_SOFTMAX = -5000
-"""The mildest masks in use are -10,000."""
+"""Below this, a softmax's input is taken for masked. The mildest masks in use are -10,000."""
 
 
 def chosen_nodes(graph: Any, node_filter: NodeFilter, notes: list[str]) -> list[Any]:
-    """Raises `InputError` for a name that the model lacks, or if no node with floats is left."""
+    """Returns the nodes to quantize. Raises `InputError` for a name that the model lacks, or if none is left."""
     present = {node.op_type for node in graph.node}
     real = present | USUAL_OPERATORS  # one list of operators may serve for several models
     if node_filter.op_types or node_filter.exclude_op_types:
@@ -64,7 +64,7 @@ def tensors_of(graph: Any, nodes: Iterable[Any]) -> list[str]:
 
 
 def masks(graph: Any, extents: Mapping[str, Range]) -> set[str]:
-    """The tensors with values that mean "never". A scale that reaches those would round all others to zero."""
+    """Returns the tensors that hold mask values. A scale that reaches those would round all others to zero."""
     found = {name for name, (low, high) in extents.items() if not -_NO_MEASUREMENT < low <= high < _NO_MEASUREMENT}
     makers = {name: node for node in graph.node for name in node.output}
     pending = [name for node in graph.node if node.op_type in ("Softmax", "LogSoftmax") for name in node.input]
@@ -78,7 +78,7 @@ def masks(graph: Any, extents: Mapping[str, Range]) -> set[str]:
 
 
 def with_ranges(graph: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | None], notes: list[str]) -> list[Any]:
-    """Those of the nodes whose tensors can all be given a scale."""
+    """Returns the nodes whose tensors can all be given a scale."""
     needed = tensors_of(graph, nodes)
     if missing := [name for name in needed if name not in ranges]:
         raise InputError(f"the saved ranges lack {quoted(missing, 3)}: calibrate again with these options")
@@ -93,7 +93,7 @@ def with_ranges(graph: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | N
 
 
 def _known(given: Sequence[str], known: Collection[str], lacking: str) -> frozenset[str]:
-    """A text that is no name may be several, with commas between."""
+    """Returns the names, or raises `InputError` for an unknown one. A text may hold several, with commas between."""
     names = [name for text in given for name in ([text] if text in known else map(str.strip, text.split(",")))]
     for name in names:
         if name not in known:

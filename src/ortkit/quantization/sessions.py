@@ -1,4 +1,4 @@
-"""Sessions on the models in the scratch folder, with failures put in terms of the user's model and samples."""
+"""Opens sessions on the models in the scratch folder, with failures put in terms of the user's model and samples."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ortkit.runtime.session import Session
 from ortkit.standalone.model import INPUT_SHAPES, serialized
 
 _ONLY_FATAL = 4
-"""Errors are raised, so they need not be logged too."""
+"""The severity to log from. Errors are raised, so they need not be logged too."""
 
 
 class Sessions:
@@ -38,7 +38,7 @@ class Sessions:
         return options
 
     def start(self, device: str) -> str:
-        """Raises `DeviceError` before any work is done, and resolves `auto`. The device's libraries get loaded."""
+        """Tries the device before any work is done, and returns its name with `auto` resolved. Raises `DeviceError`."""
         session = Session(serialized(), self.options("DISABLE_ALL"), device=device)
         try:
             session.run(None, {name: numpy.ones(shape, "float32") for name, shape in INPUT_SHAPES.items()})
@@ -49,7 +49,7 @@ class Sessions:
         return session.device
 
     def open(self, model: Any, device: str, options: Any = None) -> Session:
-        """By default nothing is fused, so that each tensor has the values that ONNX Runtime's calibrators see."""
+        """Returns a session. By default nothing is fused, so tensors are as ONNX Runtime's calibrators see them."""
         path = self.folder / f"model-{next(self._numbers)}.onnx"
         path.write_bytes(model.SerializeToString())
         try:

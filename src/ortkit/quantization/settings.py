@@ -49,7 +49,7 @@ class Method(NamedTuple):
 
     @property
     def can_clip(self) -> bool:
-        """With a bin for each level, the entropy method has one candidate, which is the whole range."""
+        """Tells whether the method may narrow a range. With one bin for each level, entropy never does."""
         return self.percentile not in (None, 100) or self.bins not in (None, LEVELS)
 
     def __str__(self) -> str:
@@ -100,7 +100,7 @@ class NodeFilter(NamedTuple):
 
 class QuantizeSettings(NamedTuple):
     method: Method | None
-    """None if none was asked for."""
+    """The method that was asked for, if any."""
     scheme: Scheme
     node_filter: NodeFilter
     device: str
@@ -112,7 +112,7 @@ class QuantizeSettings(NamedTuple):
 
 
 def choice(option: str, given: object, allowed: Sequence[str]) -> str:
-    """ONNX Runtime's own names, such as `QuantType.QInt8`, are as good as ours."""
+    """Returns the allowed value that was given. ONNX Runtime's own names, such as `QuantType.QInt8`, count too."""
     text = str(given.name if isinstance(given, enum.Enum) else given).lower()
     for name in allowed:
         if text in (name, f"q{name}"):

@@ -12,7 +12,7 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([KMGT])I?)?B?", 
 
 
 def parse(size: object) -> int:
-    """Bytes, from a number of them or from text such as `2G`. A prefix is a power of 1024, as for Docker and Slurm."""
+    """Returns the bytes in a number or in text such as `2G`. A prefix is a power of 1024, as for Docker and Slurm."""
     if (found := _SIZE.fullmatch(str(size).strip())) and (
         count := int(float(found[1]) * 1024 ** _PREFIXES.index((found[2] or "").upper()))
     ):
@@ -21,5 +21,5 @@ def parse(size: object) -> int:
 
 
 def as_limit(count: float) -> str:
-    """Rounded up, in the form that `parse` reads."""
+    """Returns a number of bytes, rounded up, in the form that `parse_size` reads."""
     return f"{math.ceil(count / 2**20)}M" if count < 10 * 2**30 else f"{math.ceil(count / 2**30 * 10) / 10}G"
