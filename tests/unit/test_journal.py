@@ -10,7 +10,7 @@ import pytest
 
 from ortkit.errors import InputError
 from ortkit.fix import InstallError, repair
-from ortkit.fix.generated_wheels import Addon
+from ortkit.fix.generated_wheels import GeneratedWheel
 from ortkit.fix.journal import Journal
 from ortkit.fix.undo import Undo
 from ortkit.records.packages import Distribution
@@ -23,17 +23,19 @@ SITE, TOOL = (
     if os.name == "nt"
     else ("lib/python3.11/site-packages", "../../../bin/tool")
 )
-GPU = Addon("onnxruntime-gpu", "1.26.0", "", {"onnxruntime/capi/a.so": b"gpu", TOOL: b"new"})
-CPU = Addon("onnxruntime", "1.23.2", "", {"onnxruntime/capi/a.so": b"cpu", "onnxruntime/old/b.py": b"", "shared": b""})
-OTHER = Addon("other", "1", "", {"shared": b""})
+GPU = GeneratedWheel("onnxruntime-gpu", "1.26.0", "", {"onnxruntime/capi/a.so": b"gpu", TOOL: b"new"})
+CPU = GeneratedWheel(
+    "onnxruntime", "1.23.2", "", {"onnxruntime/capi/a.so": b"cpu", "onnxruntime/old/b.py": b"", "shared": b""}
+)
+OTHER = GeneratedWheel("other", "1", "", {"shared": b""})
 
 
 class Killed(BaseException):
     pass
 
 
-def unpack(addon, site):
-    for path, content in addon.installed_files().items():
+def unpack(wheel, site):
+    for path, content in wheel.installed_files().items():
         target = site / path
         os.makedirs(os.path.normpath(target.parent), exist_ok=True)
         target.unlink(missing_ok=True)
@@ -45,14 +47,14 @@ class Environment:
 
     def __init__(self, prefix, monkeypatch):
         self.prefix, self.site = prefix, prefix / SITE
-        for addon in (OTHER, CPU):
-            unpack(addon, self.site)
+        for wheel in (OTHER, CPU):
+            unpack(wheel, self.site)
         (prefix / "share").mkdir()
         (prefix / "pip.conf").write_text("[global]\ntimeout = 5  # mine\n")
         (self.site / "onnxruntime/old/__pycache__").mkdir()
         (self.site / "onnxruntime/old/__pycache__/b.cpython-311.pyc").write_bytes(b"")
         self.facts = nothing_installed(prefix=str(prefix), site=str(self.site), path=(str(self.site),))
-        monkeypatch.setattr(repair.Stage, "fill", self._stage)
+        monkeypatch.setattr(repair.StagingArea, "fill", self._stage)
 
     def _stage(self, *_):
         site = self.site / ".ortkit-fix" / os.path.basename(self.journal().folder) / "new" / SITE
@@ -67,11 +69,11 @@ class Environment:
         runtime, location = Wheel(GPU.name, GPU.version), str(self.site)
         rival = Distribution(CPU.name, CPU.version, str(self.site / CPU.metadata), location)
         plan = Plan(location, runtime, install=(runtime,), remove=(rival,), libraries=(f"{location}/nvidia/x.so",))
-        repair.Repair(self.facts, plan).carry_out(None, 1, lambda line: None)
+        repair.Repair(self.facts, plan).apply(None, 1, lambda line: None)
 
     def undo(self):
         undo = Undo(self.facts.interpreter, self.journal())
-        undo.carry_out()
+        undo.apply()
         return undo
 
 
@@ -171,12 +173,14 @@ def test_folders_on_other_file_systems(environment, monkeypatch):
 def test_what_came_later_is_told_apart(environment):
     site, settings = environment.site, environment.prefix / "pip.conf"
     environment.fix()
-    unpack(Addon("six", "1", "", {"six.py": b""}), site)
-    unpack(Addon("onnxruntime-openvino", "2", "", {"onnxruntime/capi/a.so": b"ov", "onnxruntime/c.py": b""}), site)
+    unpack(GeneratedWheel("six", "1", "", {"six.py": b""}), site)
+    unpack(
+        GeneratedWheel("onnxruntime-openvino", "2", "", {"onnxruntime/capi/a.so": b"ov", "onnxruntime/c.py": b""}), site
+    )
     settings.write_text(settings.read_text() + "retries = 9\n")
     undo = environment.undo()
     assert [found.name for found in undo.installed_since] == ["six"]
-    assert [found.name for found in undo.in_the_way] == ["onnxruntime-openvino"]
+    assert [found.name for found in undo.conflicting] == ["onnxruntime-openvino"]
     assert (site / "six.py").exists()
     assert not (site / "onnxruntime/c.py").exists()
     assert (site / "onnxruntime/capi/a.so").read_bytes() == b"cpu"
@@ -186,13 +190,13 @@ def test_what_came_later_is_told_apart(environment):
 
 def test_a_later_install_stays_where_nothing_is_to_come_back(environment):
     environment.fix()
-    unpack(Addon("tool", "2", "", {TOOL: b"later", "tool.so": b""}, ("ortkit-preload",)), environment.site)
+    unpack(GeneratedWheel("tool", "2", "", {TOOL: b"later", "tool.so": b""}, ("ortkit-preload",)), environment.site)
     undo = Undo(environment.facts.interpreter, environment.journal())
-    assert (undo.in_the_way, [(found.name, name) for found, name in undo.losses()]) == (
+    assert (undo.conflicting, [(found.name, name) for found, name in undo.broken_requirements()]) == (
         [],
         [("tool", "ortkit-preload")],
     )
-    undo.carry_out()
+    undo.apply()
     assert (environment.prefix / "bin/tool").read_bytes() == b"later"
 
 
@@ -224,5 +228,5 @@ def test_a_journal_of_format_1_is_undone(tmp_path):
     displaced = json.loads((folder / "journal.json").read_text())["change"]["displaced"]
     for number, path in enumerate(displaced):
         (folder / f"saved/{number}").write_text(path)
-    Undo(nothing_installed(prefix=str(tmp_path)).interpreter, Journal.latest([str(site)])).carry_out()
+    Undo(nothing_installed(prefix=str(tmp_path)).interpreter, Journal.latest([str(site)])).apply()
     assert [(site / path).read_text() for path in displaced] == displaced

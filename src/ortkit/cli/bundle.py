@@ -7,7 +7,7 @@ import json
 import os
 import sys
 
-from ortkit.cli import arguments, plans
+from ortkit.cli import arguments, plan_report
 from ortkit.cli.plan import choose
 from ortkit.fix import bundle
 from ortkit.remedies import cli_lines
@@ -27,20 +27,20 @@ def run(options: argparse.Namespace) -> int:
     plan = choose(facts, request._replace(portable=True))
     shown = plan._replace(install=(*plan.install, *plan.keep), keep=(), remove=())
     stream = sys.stderr if options.json else sys.stdout
-    print(plans.text(plans.summary(facts._replace(distributions=()), shown)), file=stream)
+    print(plan_report.text(plan_report.summary(facts._replace(distributions=()), shown)), file=stream)
     files: list[str] = []
     if plan.feasible:
-        print(f"\nDownloading {plans.download_size(shown)}.", file=stream)
+        print(f"\nDownloading {plan_report.download_size(shown)}.", file=stream)
         files = [wheel.file for wheel in bundle.write(facts, plan, options.folder, options.download_timeout).wheels]
         megabytes = sum(os.path.getsize(os.path.join(options.folder, file)) for file in files) / 1e6
-        lines = ["", f"Wrote {len(files)} wheels, {plans.size(megabytes)}, to {options.folder}."]
+        lines = ["", f"Wrote {len(files)} wheels, {plan_report.size(megabytes)}, to {options.folder}."]
         provider = () if facts.provider == "cuda" else ("--provider", facts.provider)
         words = ("ortkit", "fix", "--from-bundle", options.folder, *provider)
         lines += [
             "On the other machine, run:",
             *cli_lines.shown(facts, lambda there: [cli_lines.command(there, *words)]),
         ]
-        print(plans.text([*lines, "README.txt in that folder has the commands for plain pip."]), file=stream)
+        print(plan_report.text([*lines, "README.txt in that folder has the commands for plain pip."]), file=stream)
     if options.json:
-        print(json.dumps({**plans.document(shown, []), "files": files}, indent=2))
+        print(json.dumps({**plan_report.document(shown, []), "files": files}, indent=2))
     return 0 if plan.feasible else 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from ortkit.cli import plans
+from ortkit.cli import plan_report
 from ortkit.errors import InputError
 
 
@@ -15,7 +15,7 @@ class Dialogue:
         self._agrees: bool = options.yes
 
     def say(self, *lines: str) -> None:
-        print(plans.text(lines), file=self.stream, flush=True)
+        print(plan_report.text(lines), file=self.stream, flush=True)
 
     def agrees(self, question: str) -> bool:
         if self._agrees:

@@ -8,15 +8,16 @@ import signal
 from collections.abc import Iterator
 from typing import Any
 
-from ortkit.cli import arguments, notes, plans, render, undo
+from ortkit.cli import arguments, plan_report, render, undo
 from ortkit.cli.dialogue import Dialogue
 from ortkit.collect.options import Assumptions, examine, introduce
 from ortkit.collect.repairs import settings_path
 from ortkit.errors import InputError
+from ortkit.fix import notes
 from ortkit.fix.locking import INTERRUPTIONS, locked
 from ortkit.fix.manifest import Bundle
-from ortkit.fix.persistence import Fittings
 from ortkit.fix.repair import Repair
+from ortkit.fix.support_files import SupportFiles
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Request
@@ -72,35 +73,35 @@ class _Fix:
         report, plan, is_needed = prescribe(
             facts, Request(feed=options.feed, offered=bundle.offered if bundle else None)
         )
-        self._document.update(report.as_dict(), plan=plans.document(plan, commands.commands(facts, plan)))
+        self._document.update(report.as_dict(), plan=plan_report.document(plan, commands.commands(facts, plan)))
         is_broken = report.verdict == "broken"
         if is_needed and not plan.feasible:
-            say(*plans.summary(facts, plan), "", "Nothing was changed.")
+            say(*plan_report.summary(facts, plan), "", "Nothing was changed.")
             return int(is_broken), self._document
-        if is_needed and (other_way := plans.by_hand(facts, plan)):
+        if is_needed and (other_way := plan_report.by_hand(facts, plan)):
             self._document["notes"] = other_way
             say("Nothing was changed: this is not for ortkit to repair.", *other_way)
             return int(is_broken), self._document
         repair = Repair(facts, plan)
         if not (is_needed and repair.changes_anything):
             say("Nothing to change.", "")
-            return self._diagnose(facts, list(notes.on_a_sound_environment(facts))), self._document
-        say(*plans.summary(facts, plan, _fitting_rows(facts, repair.fittings)))
+            return self._diagnose(facts, list(notes.for_healthy_environment(facts))), self._document
+        say(*plan_report.summary(facts, plan, _support_rows(facts, repair.support)))
         if plan.install and not bundle:
-            say("", f"Download: {plans.download_size(plan)}, unless it is cached.")
+            say("", f"Download: {plan_report.download_size(plan)}, unless it is cached.")
         if options.dry_run:
-            self._document["notes"] = cautions = list(notes.on_lasting(facts, plan, repair.fittings))
+            self._document["notes"] = cautions = list(notes.persistence_warnings(facts, plan, repair.support))
             say(*cautions, "", "Nothing was changed (--dry-run).")
             return 0, self._document
         if not self._dialogue.agrees("Go ahead?"):
             say("Nothing was changed.")
             return int(is_broken), self._document
-        journal = repair.carry_out(bundle, options.download_timeout, say)
+        journal = repair.apply(bundle, options.download_timeout, say)
         self._document["changed"] = True
         say(f"Done. What was replaced is saved in {journal.folder}. To take the repair back, run:")
         say(*cli_lines.shown(facts, lambda there: [cli_lines.undo(there)]), "")
         return self._diagnose(
-            facts, [*notes.on_lasting(facts, plan, repair.fittings), *notes.on_restarting(facts)]
+            facts, [*notes.persistence_warnings(facts, plan, repair.support), *notes.restart_reminder(facts)]
         ), self._document
 
     def _clear_interrupted_repair(self, interpreter: Interpreter) -> bool:
@@ -133,11 +134,11 @@ class _Fix:
         return int(report.verdict == "broken")
 
 
-def _fitting_rows(facts: Facts, fittings: Fittings) -> Iterator[tuple[str, str]]:
-    stale = fittings.stale_addons()
-    if fittings.hook in stale:
+def _support_rows(facts: Facts, support: SupportFiles) -> Iterator[tuple[str, str]]:
+    stale = support.stale_wheels()
+    if support.hook in stale:
         yield "add", "ortkit-preload, which loads NVIDIA's libraries on `import onnxruntime`"
-    if fittings.placeholder and fittings.placeholder in stale:
-        yield "add", f"onnxruntime {fittings.placeholder.version}, an empty wheel that keeps the CPU wheel out"
-    if (path := settings_path(facts.interpreter)) in fittings.files():
+    if support.placeholder and support.placeholder in stale:
+        yield "add", f"onnxruntime {support.placeholder.version}, an empty wheel that keeps the CPU wheel out"
+    if (path := settings_path(facts.interpreter)) in support.files():
         yield "add", f"a constraint to {path}, so that pip keeps that empty wheel"

@@ -6,13 +6,12 @@ import argparse
 import json
 from collections.abc import Iterator
 
-from ortkit.cli import arguments, formats, plans
+from ortkit.cli import arguments, plan_files, plan_report
 from ortkit.errors import InputError
 from ortkit.planning.synthetic_facts import UNKNOWN_SITE
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
-from ortkit.remedies import cli_lines
-from ortkit.remedies import commands as recipes
+from ortkit.remedies import cli_lines, commands
 from ortkit.remedies.report_plan import plan_for, prescribe
 from ortkit.vendors.nvidia import source_build
 from ortkit.vendors.nvidia.collect.toolchain import read_toolchain
@@ -25,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_planning(parser)
     parser.add_argument(
         "--format",
-        choices=("pip", "uv", *formats.FILES, "source"),
+        choices=("pip", "uv", *plan_files.FILES, "source"),
         help="print only this, with the reasons as comments",
     )
     parser.add_argument(
@@ -40,21 +39,21 @@ def run(options: argparse.Namespace) -> int:
     if kind == "dockerfile" and facts.interpreter.system != "linux":
         raise InputError(f"--format {kind} is for Linux, not {facts.interpreter.platform}")
     plan = choose(facts, request._replace(portable=kind == "dockerfile"))
-    commands = recipes.commands(facts, plan, kind if kind in ("pip", "uv") else None)
-    body = list(formats.FILES[kind](facts, plan, request)) if kind in formats.FILES and plan.feasible else commands
+    lines = commands.commands(facts, plan, kind if kind in ("pip", "uv") else None)
+    body = list(plan_files.FILES[kind](facts, plan, request)) if kind in plan_files.FILES and plan.feasible else lines
     if kind == "source":
         toolchain = read_toolchain(facts, request.cuda)
         plan = plan._replace(reasons=tuple(source_build.notes(facts, request, toolchain)))
-        body = commands = source_build.commands(facts, request, toolchain)
+        body = lines = source_build.commands(facts, request, toolchain)
     if options.json:
-        file = {"text": plans.text(body) + "\n"} if kind in formats.FILES and plan.feasible else {}
-        print(json.dumps({**plans.document(plan, commands), **file}, indent=2))
+        file = {"text": plan_report.text(body) + "\n"} if kind in plan_files.FILES and plan.feasible else {}
+        print(json.dumps({**plan_report.document(plan, lines), **file}, indent=2))
     elif kind:
-        comment = "#" if kind in formats.FILES else cli_lines.of(facts).comment
-        lead = [] if body else [next(plans.summary(facts, plan))]
-        print(plans.text([*(f"{comment} {line}" for line in (*lead, *plan.reasons)), *body]))
+        comment = "#" if kind in plan_files.FILES else cli_lines.of(facts).comment
+        lead = [] if body else [next(plan_report.summary(facts, plan))]
+        print(plan_report.text([*(f"{comment} {line}" for line in (*lead, *plan.reasons)), *body]))
     else:
-        print(plans.text([*plans.summary(facts, plan), *_how(facts, plan, request, commands)]))
+        print(plan_report.text([*plan_report.summary(facts, plan), *_instructions(facts, plan, request, lines)]))
     return 0 if plan.feasible or (kind == "source" and not options.json) else 1
 
 
@@ -62,18 +61,18 @@ def choose(facts: Facts, request: Request) -> Plan:
     if facts.interpreter.site != UNKNOWN_SITE:
         return prescribe(facts, request).plan
     plan = plan_for(facts, request)
-    needs_a_word = facts.interpreter.system == "windows" and plan.libraries
-    return plan._replace(reasons=(*plan.reasons, _ON_WINDOWS)) if needs_a_word else plan
+    needs_preload = facts.interpreter.system == "windows" and plan.libraries
+    return plan._replace(reasons=(*plan.reasons, _ON_WINDOWS)) if needs_preload else plan
 
 
-def _how(facts: Facts, plan: Plan, request: Request, commands: list[str]) -> Iterator[str]:
-    if not commands:
+def _instructions(facts: Facts, plan: Plan, request: Request, lines: list[str]) -> Iterator[str]:
+    if not lines:
         return
     yield ""
     if plan.install:
-        yield f"Download: {plans.download_size(plan)}."
+        yield f"Download: {plan_report.download_size(plan)}."
     is_here = facts.interpreter.site != UNKNOWN_SITE
-    if is_here and (other_way := plans.by_hand(facts, plan)):
+    if is_here and (other_way := plan_report.by_hand(facts, plan)):
         yield from other_way
     elif is_here and not (request.cuda or request.cudnn):
         yield "To carry it out, so that it lasts and can be undone, run:"
@@ -82,4 +81,4 @@ def _how(facts: Facts, plan: Plan, request: Request, commands: list[str]) -> Ite
         )
         yield "--format pip and --format uv give the commands for doing it by hand."
     else:
-        yield from ("To carry it out, run:", *cli_lines.shown(facts, lambda there: recipes.commands(there, plan)))
+        yield from ("To carry it out, run:", *cli_lines.shown(facts, lambda there: commands.commands(there, plan)))

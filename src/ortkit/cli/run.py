@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from ortkit.errors import InputError
 from ortkit.run import program
-from ortkit.run.events import Ledger, SessionEntry
+from ortkit.run.events import EventLog, SessionEntry
 from ortkit.run.supervision import supervise
 from ortkit.util.text import aligned, count, printable
 
@@ -27,14 +27,14 @@ def run(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not any(command[:1]):
         raise InputError("name the program to run, as in: ortkit run -- python app.py")
-    with contextlib.closing(Ledger()) as ledger:
-        status = supervise(command, options.allow_cpu, ledger, _say)
-    if ledger.sessions:
-        _say("\n".join(_summary(ledger.sessions)))
-    if status == 0 and ledger.has_refusals and not options.allow_cpu:
+    with contextlib.closing(EventLog()) as events:
+        status = supervise(command, options.allow_cpu, events, _say)
+    if events.sessions:
+        _say("\n".join(_summary(events.sessions)))
+    if status == 0 and events.has_refusals and not options.allow_cpu:
         _say("the program ended well without a GPU that it asked for, so the exit status is 1 (see --allow-cpu)")
         return _REFUSED
-    return program.end_like(status)
+    return program.mirror_exit(status)
 
 
 def _summary(sessions: Mapping[SessionEntry, int]) -> Iterator[str]:

@@ -27,14 +27,14 @@ def take_back(interpreter: Interpreter, dialogue: Dialogue, dry_run: bool) -> tu
         return 0, {"schema": 1, "changed": False, "since": []}
     undo = Undo(interpreter, journal)
     dialogue.say(*_summary(undo, journal))
-    goes_ahead = not dry_run and (not undo.in_the_way or dialogue.agrees("Undo it all the same?"))
+    goes_ahead = not dry_run and (not undo.conflicting or dialogue.agrees("Undo it all the same?"))
     if goes_ahead:
-        undo.carry_out()
+        undo.apply()
         earlier = " An earlier repair is saved too; --undo again takes that back." * bool(last_journal(interpreter))
         dialogue.say(f"Undone: the files are as they were before that repair.{earlier}")
     else:
         dialogue.say("Nothing was changed.")
-    since = [found.name for found in (*undo.in_the_way, *undo.installed_since, *undo.removed_since)]
+    since = [found.name for found in (*undo.conflicting, *undo.installed_since, *undo.removed_since)]
     return 0 if goes_ahead or dry_run else 1, {"schema": 1, "changed": goes_ahead, "since": since}
 
 
@@ -43,15 +43,15 @@ def _summary(undo: Undo, journal: Journal) -> Iterator[str]:
         yield "The last repair was cut short before it changed anything. Only its downloads are left to drop."
         return
     yield f"Undoing the repair of {undo.change.date}{'' if journal.is_done else ', which was cut short'}:"
-    yield from (f"  restore  {found.label}" for found in undo.comes_back)
-    yield from (f"  remove   {found.label}" for found in undo.goes)
+    yield from (f"  restore  {found.label}" for found in undo.restored)
+    yield from (f"  remove   {found.label}" for found in undo.removed)
     if undo.installed_since:
         labels = listing(found.label for found in undo.installed_since)
         yield f"Installed since that repair: {labels}. These stay."
-    for found, pairs in itertools.groupby(undo.losses(), key=lambda loss: loss[0]):
+    for found, pairs in itertools.groupby(undo.broken_requirements(), key=lambda loss: loss[0]):
         yield f"Warning: {found.label} requires {listing(name for _, name in pairs)}, which the undo takes away."
     if undo.removed_since:
         yield f"Uninstalled since that repair: {listing(found.label for found in undo.removed_since)}."
-    if undo.in_the_way:
-        labels = listing(found.label for found in undo.in_the_way)
+    if undo.conflicting:
+        labels = listing(found.label for found in undo.conflicting)
         yield f"Installed since that repair, over the same files: {labels}. The undo removes these for good."

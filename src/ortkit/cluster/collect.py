@@ -53,7 +53,11 @@ def collect_nodes(address: str, options: Sequence[str], timeout: float) -> list[
         source = _zip_source(os.path.join(folder, "source.zip"))
         request = {"address": address, "source": source, "options": options, "seconds": seconds}
         outcome = run_job(
-            sys.executable, "nodes", {**request, "folder_for_facts": folder}, seconds + _JOINING_SECONDS, _QUIET_RAY
+            sys.executable,
+            "ray_driver",
+            {**request, "folder_for_facts": folder},
+            seconds + _JOINING_SECONDS,
+            _QUIET_RAY,
         )
         reported = outcome.fields
         if "nodes" not in reported or "error" in reported:

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from ortkit.collect.packages import canonical
 from ortkit.errors import InputError
 from ortkit.fix import InstallError, generated_wheels, installer, manifest
-from ortkit.fix.dependencies import Neighbours, fetch_with_dependencies
+from ortkit.fix.dependencies import KeptPackages, fetch_with_dependencies
 from ortkit.fix.manifest import Bundle, BundledWheel, Manifest
 from ortkit.planning.candidates import python_tag
 from ortkit.records.facts import Facts
@@ -80,22 +80,22 @@ def write(facts: Facts, plan: Plan, folder: str, seconds: float) -> Manifest:
 def _draft(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
     here, wheels = facts.interpreter, (*plan.install, *plan.keep)
     pip, feeds = installer.for_downloads(here, seconds), {wheel.name: wheel.feed for wheel in wheels}
-    neighbours = Neighbours(here, plan)
+    kept = KeptPackages(here, plan)
 
     def fetch(requirements: Sequence[Requirement]) -> dict[str, str]:
         for feed in dict.fromkeys(feeds.get(requirement.name) for requirement in requirements):
             group = [str(requirement) for requirement in requirements if feeds.get(requirement.name) == feed]
-            nvidia_s = ["--extra-index-url", _TENSORRT_INDEX] if any("tensorrt" in line for line in group) else []
-            pip.run([*_for_machine(facts), "--dest", draft, *nvidia_s, *group], os.path.join(draft, "scratch"), feed)
+            extra_index = ["--extra-index-url", _TENSORRT_INDEX] if any("tensorrt" in line for line in group) else []
+            pip.run([*_for_machine(facts), "--dest", draft, *extra_index, *group], os.path.join(draft, "scratch"), feed)
         return {_name_and_version(path)[0]: _metadata(path) for path in Path(draft).glob("*.whl")}
 
-    def settle(need: Requirement) -> Requirement:
+    def resolve(need: Requirement) -> Requirement:
         """The installed version where that will do, so that plain pip has nothing to replace."""
-        present = neighbours.satisfying(need)
+        present = kept.satisfying(need)
         is_published = present and "+" not in present.version
-        return Requirement(f"{need.name}=={present.version}") if present and is_published else neighbours.narrowed(need)
+        return Requirement(f"{need.name}=={present.version}") if present and is_published else kept.narrowed(need)
 
-    fetch_with_dependencies(wheels, here, neighbours, fetch, settle)
+    fetch_with_dependencies(wheels, here, kept, fetch, resolve)
     if plan.libraries:
         hook = generated_wheels.hook(plan.libraries, sorted(here.path, key=len, reverse=True))
         Path(draft, hook.filename).write_bytes(hook.wheel())

@@ -20,7 +20,7 @@ Fetch = Callable[[Sequence[Requirement]], Mapping[str, str]]
 """Downloads wheels, and returns the METADATA of all that are there by now, by name."""
 
 
-class Neighbours:
+class KeptPackages:
     """The installed packages that a plan leaves in place."""
 
     def __init__(self, interpreter: Interpreter, plan: Plan) -> None:
@@ -51,13 +51,13 @@ class Neighbours:
 def fetch_with_dependencies(
     wheels: Iterable[Wheel],
     interpreter: Interpreter,
-    neighbours: Neighbours,
+    kept: KeptPackages,
     fetch: Fetch,
-    settle: Callable[[Requirement], Requirement | None],
+    resolve: Callable[[Requirement], Requirement | None],
 ) -> None:
-    """`settle` gives what to download for a dependency, or None if nothing is needed."""
+    """`resolve` gives what to download for a dependency, or None if nothing is needed."""
     wanted = [
-        Requirement(wheel.requirement) if wheel.is_exact else neighbours.narrowed(Requirement(wheel.requirement))
+        Requirement(wheel.requirement) if wheel.is_exact else kept.narrowed(Requirement(wheel.requirement))
         for wheel in wheels
     ]
     while wanted:
@@ -73,4 +73,4 @@ def fetch_with_dependencies(
         merged: dict[str, Requirement] = {}
         for need in needs:
             merged.setdefault(need.name, need).specifier &= need.specifier
-        wanted = list(filter(None, map(settle, merged.values())))
+        wanted = list(filter(None, map(resolve, merged.values())))

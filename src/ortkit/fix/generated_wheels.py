@@ -22,7 +22,7 @@ _UNIX = 3
 _WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: ortkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-class Addon(NamedTuple):
+class GeneratedWheel(NamedTuple):
     name: str
     version: str
     summary: str
@@ -70,7 +70,10 @@ class Addon(NamedTuple):
         return {**files, f"{self.metadata}/RECORD": "".join([*rows, f"{self.metadata}/RECORD,,\n"]).encode()}
 
 
-def hook(libraries: Iterable[str], sites: Iterable[str]) -> Addon:
+Addon = GeneratedWheel
+
+
+def hook(libraries: Iterable[str], sites: Iterable[str]) -> GeneratedWheel:
     """A library within one of `sites` is listed relative to it, so the hook works wherever its wheels are."""
     sites = list(sites)
     listed = [next(filter(None, (paths.within(site, path) for site in sites)), path) for path in libraries]
@@ -81,14 +84,14 @@ def hook(libraries: Iterable[str], sites: Iterable[str]) -> Addon:
         f"{_HOOK_PACKAGE}.pth": f"import {_HOOK_PACKAGE}; {_HOOK_PACKAGE}.watch()\n".encode(),
     }
     version = f"{load.FORMAT}+h{hashlib.sha256(b''.join(files.values())).hexdigest()[:8]}"
-    return Addon(HOOK, version, "Loads NVIDIA's libraries on import onnxruntime. Made by ortkit fix.", files)
+    return GeneratedWheel(HOOK, version, "Loads NVIDIA's libraries on import onnxruntime. Made by ortkit fix.", files)
 
 
-def placeholder(runtime: Wheel) -> Addon:
+def placeholder(runtime: Wheel) -> GeneratedWheel:
     """Satisfies every package that requires `onnxruntime`, and has no file to write over the GPU build's."""
     version = f"{(runtime.version or '').partition('+')[0]}+gpu"
     summary = f"Empty. Keeps the CPU wheel from replacing {runtime.name}. Made by ortkit fix."
-    return Addon("onnxruntime", version, summary, {}, (runtime.requirement,))
+    return GeneratedWheel("onnxruntime", version, summary, {}, (runtime.requirement,))
 
 
 def _digest(content: bytes) -> str:

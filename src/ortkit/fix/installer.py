@@ -65,7 +65,7 @@ def for_environment(interpreter: Interpreter, seconds: float) -> Installer:
         return Installer("uv", (uv, "pip", "install", "--python", python), seconds)
     if interpreter.module("pip"):
         return Installer("pip", (python, "-B", "-m", "pip", "install"), seconds)
-    if own := _own_pip():
+    if own := _ortkit_pip():
         return Installer("pip", (*own, "--python", python, "install"), seconds)
     raise InstallError("found neither pip nor uv: install one of them, and run this again")
 
@@ -77,14 +77,14 @@ def for_downloads(interpreter: Interpreter, seconds: float) -> Installer:
     words = (
         (interpreter.executable, "-B", "-m", "pip")
         if is_runnable
-        else _own_pip() or (uv and (uv, "tool", "run", "pip"))
+        else _ortkit_pip() or (uv and (uv, "tool", "run", "pip"))
     )
     if not words:
         raise InstallError("found neither pip nor uv: install one of them, and run this again")
     return Installer("pip", (*words, "download"), seconds)
 
 
-def _own_pip() -> tuple[str, ...] | None:
+def _ortkit_pip() -> tuple[str, ...] | None:
     if importlib.util.find_spec("pip"):
         return (sys.executable, "-m", "pip")
     bundled = glob.glob(os.path.join(glob.escape(sysconfig.get_path("stdlib")), "ensurepip", "_bundled", "pip-*.whl"))

@@ -107,12 +107,12 @@ class Journal:
         # A path that was displaced is only ever replaced: until its file has been saved, it holds the original.
         stays = set(map(os.path.normcase, (*displaced, *spare)))
         ours = [*also_delete, *reversed(placed)]
-        doomed = [path for path in (*inventory.bytecode_of(ours), *ours) if os.path.normcase(path) not in stays]
-        for path in doomed:
+        deleted = [path for path in (*inventory.bytecode_of(ours), *ours) if os.path.normcase(path) not in stays]
+        for path in deleted:
             for leftover in (path, path + _PART):
                 if inventory.is_file(leftover):
                     os.remove(leftover)
-        self._prune(doomed, [*map(self.absolute, change.empty_folders)])
+        self._prune(deleted, [*map(self.absolute, change.empty_folders)])
         for number, path in reversed(list(enumerate(displaced))):
             if path not in spare and os.path.lexists(self._saved(number)):
                 _move(self._saved(number), path)

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ortkit.fix.generated_wheels import Addon
-from ortkit.fix.persistence import Fittings
+from ortkit.fix.generated_wheels import GeneratedWheel
+from ortkit.fix.support_files import SupportFiles
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Plan, Wheel
@@ -30,7 +30,7 @@ class Project(NamedTuple):
     text: str
 
     @property
-    def has_the_advice(self) -> bool:
+    def is_updated(self) -> bool:
         return "ortkit_preload-" in self.text
 
 
@@ -50,36 +50,36 @@ def find(interpreter: Interpreter) -> Project | None:
     return None
 
 
-def advice(facts: Facts, project: Project, plan: Plan, fittings: Fittings) -> Iterator[str]:
+def advice(facts: Facts, project: Project, plan: Plan, support: SupportFiles) -> Iterator[str]:
     """The wheels are tied to this system and Python, so that the project still resolves for its others."""
     wheels, markers = (*plan.install, *plan.keep), facts.interpreter.markers
     here = {name: markers[name] for name in ("sys_platform", "python_version")}
-    local = [addon for addon in fittings.addons if project.tool == "poetry" or addon is fittings.hook]
+    local = [wheel for wheel in support.wheels if project.tool == "poetry" or wheel is support.hook]
     if project.tool == "uv":
         lines = for_uv(wheels, local, here)
     else:
         lines = _for_poetry(wheels, local, here, bool(re.search(r"(?m)^\s*dependencies\s*=", project.text)))
     yield f"The next `{project.tool} sync` would undo this. For it to last, add to {project.folder / 'pyproject.toml'}:"
     yield from ("", *(f"  {line}".rstrip() for line in lines), "", "Then run:")
-    folder, files = str(project.folder / _WHEELS), list(map(fittings.wheel_path, local))
+    folder, files = str(project.folder / _WHEELS), list(map(support.wheel_path, local))
     yield from cli_lines.shown(
         facts, lambda there: [*cli_lines.of(there).copy_into(folder, files), *_SYNCS[project.tool]]
     )
 
 
-def for_uv(wheels: Sequence[Wheel], local: Sequence[Addon], only_where: dict[str, str]) -> Iterator[str]:
+def for_uv(wheels: Sequence[Wheel], local: Sequence[GeneratedWheel], only_where: dict[str, str]) -> Iterator[str]:
     elsewhere = " or ".join(f"{name} != '{value}'" for name, value in only_where.items()) or "sys_platform == 'never'"
     yield from _dependencies(wheels, local, only_where)
     yield from ("", "[tool.uv]", "# Other packages require the CPU wheel, which would overwrite the GPU build.")
     yield f"override-dependencies = [{_string(f'onnxruntime; {elsewhere}')}]"
     sources = [f"{wheel.name} = {{ index = {_string(_FEED_NAME)} }}" for wheel in wheels if wheel.feed]
-    sources += [_table(addon.name, path=_path(addon)) for addon in local]
+    sources += [_table(wheel.name, path=_path(wheel)) for wheel in local]
     yield from ("", "[tool.uv.sources]", *sources) if sources else ()
     yield from _feeds(wheels, "[[tool.uv.index]]", "explicit = true")
 
 
 def _for_poetry(
-    wheels: Sequence[Wheel], local: Sequence[Addon], only_where: dict[str, str], has_project_table: bool
+    wheels: Sequence[Wheel], local: Sequence[GeneratedWheel], only_where: dict[str, str], has_project_table: bool
 ) -> Iterator[str]:
     """Beside a `[project]` table's dependencies, poetry's own table only adds details to those."""
     markers = _marker(only_where)
@@ -92,13 +92,15 @@ def _for_poetry(
             yield _table(
                 wheel.name, version=wheel.requirement.removeprefix(wheel.name) or "*", markers=markers, **source
             )
-    yield from (_table(addon.name, path=_path(addon), markers=markers) for addon in local)
+    yield from (_table(wheel.name, path=_path(wheel), markers=markers) for wheel in local)
     yield from _feeds(wheels, "[[tool.poetry.source]]", 'priority = "explicit"')
 
 
-def _dependencies(wheels: Sequence[Wheel], local: Sequence[Addon], only_where: dict[str, str]) -> Iterator[str]:
+def _dependencies(
+    wheels: Sequence[Wheel], local: Sequence[GeneratedWheel], only_where: dict[str, str]
+) -> Iterator[str]:
     suffix = f"; {_marker(only_where)}" if only_where else ""
-    lines = (*(wheel.requirement for wheel in wheels), *(addon.name for addon in local))
+    lines = (*(wheel.requirement for wheel in wheels), *(wheel.name for wheel in local))
     yield from ("[project]", "dependencies = [", *(f"    {_string(line + suffix)}," for line in lines), "]")
 
 
@@ -112,8 +114,8 @@ def _marker(values: dict[str, str]) -> str:
     return " and ".join(f"{name} == '{value}'" for name, value in values.items())
 
 
-def _path(addon: Addon) -> str:
-    return f"{_WHEELS}/{addon.filename}"
+def _path(wheel: GeneratedWheel) -> str:
+    return f"{_WHEELS}/{wheel.filename}"
 
 
 def _table(name: str, **fields: str) -> str:

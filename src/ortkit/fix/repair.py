@@ -14,8 +14,8 @@ from ortkit.fix import InstallError, installer, inventory
 from ortkit.fix.journal import Change, Journal, write_whole
 from ortkit.fix.locking import check_not_in_use, uninterrupted
 from ortkit.fix.manifest import Bundle
-from ortkit.fix.persistence import Fittings
-from ortkit.fix.staging import Stage
+from ortkit.fix.staging import StagingArea
+from ortkit.fix.support_files import SupportFiles
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan
 
@@ -26,27 +26,27 @@ _UNPACKED_BYTES_PER_MEGABYTE = 3_000_000
 class Repair:
     def __init__(self, facts: Facts, plan: Plan) -> None:
         self._here, self._plan = facts.interpreter, plan
-        self.fittings = Fittings(facts, plan)
+        self.support = SupportFiles(facts, plan)
         self._variables = {"PIP_CONSTRAINT": " "} if facts.stale_constraint else {}  # or pip would refuse to run
         replaced = [found for found in facts.distributions if any(found.name == wheel.name for wheel in plan.install)]
-        self._binaries_that_go = [path for found in (*plan.remove, *replaced) for path in found.binaries]
+        self._replaced_binaries = [path for found in (*plan.remove, *replaced) for path in found.binaries]
         self._damaged = {found.name for found in facts.distributions if found.damage}
 
     @property
     def changes_anything(self) -> bool:
-        return not self._repeats_the_last() if self._plan.changes_packages else bool(self.fittings.files())
+        return not self._repeats_last_repair() if self._plan.changes_packages else bool(self.support.files())
 
-    def carry_out(self, bundle: Bundle | None, seconds: float, say: Callable[[str], None]) -> Journal:
+    def apply(self, bundle: Bundle | None, seconds: float, say: Callable[[str], None]) -> Journal:
         """Raises `InstallError` with the environment as it was."""
         plan, journal = self._plan, Journal.next(self._plan.location)
         try:
-            check_not_in_use(self._binaries_that_go)
+            check_not_in_use(self._replaced_binaries)
             os.makedirs(journal.scratch)
             staged: list[Listed] = []
             if plan.install:
                 tool = installer.for_environment(self._here, seconds)._replace(variables=self._variables)
                 say(f"{'Unpacking the bundle' if bundle else 'Downloading'} with {tool.name}.")
-                staged = Stage(journal.scratch, tool, bundle, say).fill(self._here, plan)
+                staged = StagingArea(journal.scratch, tool, bundle, say).fill(self._here, plan)
             change, sources = self._prepare(journal, staged)
             check_not_in_use(map(journal.absolute, change.displaced))
             say("Moving the files into place.")
@@ -54,19 +54,19 @@ class Repair:
                 journal.apply(change, sources)
         except BaseException as error:
             with uninterrupted():
-                self._back_out(journal)
+                self._roll_back(journal)
             if isinstance(error, (OSError, InstallError)):
-                raise InstallError(f"{_described(error)}{self._shortage()}. Nothing was changed.") from None
+                raise InstallError(f"{_reason(error)}{self._disk_space_hint()}. Nothing was changed.") from None
             raise
         return journal
 
-    def _back_out(self, journal: Journal) -> None:
+    def _roll_back(self, journal: Journal) -> None:
         if not journal.is_done:
             try:
                 if change := journal.change():
                     journal.roll_back(change)
             except OSError as error:
-                raise InstallError(f"{_described(error)}. The repair is half done: --undo takes it back.") from None
+                raise InstallError(f"{_reason(error)}. The repair is half done: --undo takes it back.") from None
             journal.discard()
 
     def _prepare(self, journal: Journal, staged: Sequence[Listed]) -> tuple[Change, dict[str, str]]:
@@ -76,15 +76,15 @@ class Repair:
             for listed in staged
             for path in inventory.files_of(listed.metadata)
         }
-        written = self.fittings.files()
+        written = self.support.files()
         for number, (path, content) in enumerate(written.items()):
             arriving[path] = os.path.join(journal.scratch, f"written-{number}")
             write_whole(arriving[path], content, mode_of=path)
-        addons = self.fittings.stale_addons()
+        generated = self.support.stale_wheels()
         present = list(listed_in([location]))
-        new_names = {found.name for found in staged} | {addon.name for addon in addons}
+        new_names = {found.name for found in staged} | {wheel.name for wheel in generated}
         leaving = {found.metadata for found in self._plan.remove} | {f.metadata for f in present if f.name in new_names}
-        displaced = [*self._files_that_go(leaving), *self.fittings.outdated_files(), *arriving]
+        displaced = [*self._files_to_remove(leaving), *self.support.outdated_files(), *arriving]
         displaced = [*filter(inventory.is_file, displaced), *inventory.bytecode_of(displaced)]
         before = [os.path.basename(found.metadata) for found in present]
         after = [os.path.basename(found.metadata) for found in (*present, *staged) if found.metadata not in leaving]
@@ -102,8 +102,8 @@ class Repair:
             placed=relative(placed),
             empty_folders=relative(_empty_ancestors(arriving)),
             before=tuple(before),
-            after=(*after, *(addon.metadata for addon in addons)),
-            settings=(self.fittings.settings or "") if settings_path(self._here) in written else "",
+            after=(*after, *(wheel.metadata for wheel in generated)),
+            settings=(self.support.settings or "") if settings_path(self._here) in written else "",
         )
         return change, {os.path.relpath(path, location): source for path, source in arriving.items()}
 
@@ -114,7 +114,7 @@ class Repair:
             os.path.join(self._plan.location, staged.replace("..\\..\\", "..\\") if is_nearer else staged)
         )
 
-    def _files_that_go(self, leaving: set[str]) -> Iterator[str]:
+    def _files_to_remove(self, leaving: set[str]) -> Iterator[str]:
         """Those of the distributions that leave, less any that one which stays has a claim to as well."""
         sites = {os.path.dirname(metadata) for metadata in leaving}
         files = [path for metadata in sorted(leaving) for path in inventory.files_of(metadata)]
@@ -126,7 +126,7 @@ class Repair:
         roots = tuple(map(inventory.root_of, {self._plan.location, *sites}))
         return (path for path in files if path not in claimed and path.startswith(roots))
 
-    def _repeats_the_last(self) -> bool:
+    def _repeats_last_repair(self) -> bool:
         """Whether the plan only puts back the very wheels that the last repair installed, and that are still whole."""
         journal = Journal.latest([self._plan.location])
         change = journal.change() if journal else None
@@ -136,7 +136,7 @@ class Repair:
         touched |= {(wheel.name, wheel.version or "") for wheel in self._plan.install}
         return touched <= ours and not self._damaged & {name for name, _ in touched}
 
-    def _shortage(self) -> str:
+    def _disk_space_hint(self) -> str:
         with contextlib.suppress(OSError):
             free, needed = (
                 shutil.disk_usage(self._plan.location).free,
@@ -159,7 +159,7 @@ def _empty_ancestors(paths: Iterable[str]) -> Iterator[str]:
             yield folder
 
 
-def _described(error: BaseException) -> str:
+def _reason(error: BaseException) -> str:
     if isinstance(error, OSError):
         return f"{error.strerror}{f': {error.filename}' if error.filename else ''}"
     return str(error)

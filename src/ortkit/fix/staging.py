@@ -14,7 +14,7 @@ from ortkit.catalog import devices
 from ortkit.collect import wheel_record
 from ortkit.collect.packages import Listed, listed_in
 from ortkit.fix import InstallError, inventory
-from ortkit.fix.dependencies import Neighbours, fetch_with_dependencies
+from ortkit.fix.dependencies import KeptPackages, fetch_with_dependencies
 from ortkit.fix.installer import Installer
 from ortkit.fix.manifest import Bundle
 from ortkit.native import DamagedBinary
@@ -31,7 +31,7 @@ _INTO_A_PREFIX = {
 _FROM_SOURCE_ARCHIVE = "tensorrt"
 
 
-class Stage:
+class StagingArea:
     def __init__(self, folder: str, installer: Installer, bundle: Bundle | None, say: Callable[[str], None]) -> None:
         self._scratch, self._prefix = os.path.join(folder, "tmp"), folder
         self._installer, self._bundle, self._say = installer, bundle, say
@@ -39,19 +39,19 @@ class Stage:
         self._feeds: dict[str, str | None] = {}
 
     def fill(self, interpreter: Interpreter, plan: Plan) -> list[Listed]:
-        neighbours = Neighbours(interpreter, plan)
+        kept = KeptPackages(interpreter, plan)
         self._feeds = {wheel.name: wheel.feed for wheel in plan.install if self._bundle is None}
 
-        def settle(need: Requirement) -> Requirement | None:
-            return None if neighbours.satisfying(need) else neighbours.narrowed(need)
+        def resolve(need: Requirement) -> Requirement | None:
+            return None if kept.satisfying(need) else kept.narrowed(need)
 
-        fetch_with_dependencies(plan.install, interpreter, neighbours, self._fetch, settle)
-        if self._installer.name == "uv" and (spoiled := self._spoiled()):
+        fetch_with_dependencies(plan.install, interpreter, kept, self._fetch, resolve)
+        if self._installer.name == "uv" and (damaged := self._first_damaged()):
             # uv links files to its cache, so what damaged an environment's file has damaged the cache's too.
-            self._say(f"uv's cached copy of {spoiled} is damaged. Downloading without the cache.")
+            self._say(f"uv's cached copy of {damaged} is damaged. Downloading without the cache.")
             shutil.rmtree(self._prefix)
             self._options += ("--no-cache",)
-            fetch_with_dependencies(plan.install, interpreter, neighbours, self._fetch, settle)
+            fetch_with_dependencies(plan.install, interpreter, kept, self._fetch, resolve)
         self._check_cuda_major(interpreter, plan)
         return self._distributions()
 
@@ -61,10 +61,12 @@ class Stage:
         for requirement in requirements:
             by_feed.setdefault(self._feeds.get(requirement.name), []).append(requirement)
         for feed, group in by_feed.items():
-            self._installer.run([*self._options, "--prefix", self._prefix, *self._naming(group)], self._scratch, feed)
+            self._installer.run(
+                [*self._options, "--prefix", self._prefix, *self._arguments_for(group)], self._scratch, feed
+            )
         return {listed.name: inventory.metadata_text(listed.metadata) for listed in self._distributions()}
 
-    def _naming(self, requirements: Sequence[Requirement]) -> list[str]:
+    def _arguments_for(self, requirements: Sequence[Requirement]) -> list[str]:
         if self._bundle is None:
             names = [found.name for found in requirements if not found.name.startswith(_FROM_SOURCE_ARCHIVE)]
             return [*(f"--only-binary={name}" for name in names), *map(str, requirements)]
@@ -80,7 +82,7 @@ class Stage:
         sites = (site for pattern in patterns for site in sorted(glob.glob(os.path.join(root, pattern))))
         return list(listed_in(map(os.path.normpath, sites)))
 
-    def _spoiled(self) -> str | None:
+    def _first_damaged(self) -> str | None:
         for listed in self._distributions():
             if any(wheel_record.damage(listed.location, wheel_record.read(listed.metadata), math.inf)):
                 return listed.name

@@ -24,29 +24,29 @@ class Undo:
         expected = after if journal.is_done else before | after
         later = [found for name, found in present.items() if name not in expected]
         self._touched = {journal.absolute(path) for path in ((*change.displaced, *change.placed) if change else ())}
-        self.comes_back = [named_by(journal.site, name) for name in sorted(before - after)]
-        self.goes = [named_by(journal.site, name) for name in sorted(after - before)]
+        self.restored = [named_by(journal.site, name) for name in sorted(before - after)]
+        self.removed = [named_by(journal.site, name) for name in sorted(after - before)]
         self._displaced = {journal.absolute(path) for path in (change.displaced if change else ())}
-        names = {found.name for found in self.comes_back}
-        self.in_the_way = [found for found in later if found.name in names or self._shares_a_binary(found)]
+        names = {found.name for found in self.restored}
+        self.conflicting = [found for found in later if found.name in names or self._shares_a_binary(found)]
         """Later installs where files are to come back. They must go, or the result would be a mix."""
-        self.installed_since = [found for found in later if found not in self.in_the_way]
+        self.installed_since = [found for found in later if found not in self.conflicting]
         missing = [named_by(journal.site, name) for name in sorted(after - set(present))] if journal.is_done else []
         self.removed_since = [found for found in missing if all(found.name != other.name for other in later)]
 
-    def losses(self) -> Iterator[tuple[Listed, str]]:
+    def broken_requirements(self) -> Iterator[tuple[Listed, str]]:
         """Each later install, with the name of a package that it requires and that will be gone."""
-        gone = {found.name for found in (*self.goes, *self.in_the_way)}
+        gone = {found.name for found in (*self.removed, *self.conflicting)}
         gone -= {found.name for found in self.installed_since}
-        back = {found.name: found.version for found in self.comes_back}
+        back = {found.name: found.version for found in self.restored}
         for found in self.installed_since:
             for need in inventory.requirements(inventory.metadata_text(found.metadata), self._here):
                 if need.name in gone and not (need.name in back and admits(str(need.specifier), back[need.name])):
                     yield found, need.name
 
-    def carry_out(self) -> None:
+    def apply(self) -> None:
         spare = {path for found in self.installed_since for path in inventory.files_of(found.metadata)}
-        also_delete = [path for found in self.in_the_way for path in self._own_files(found)]
+        also_delete = [path for found in self.conflicting for path in self._own_files(found)]
         check_not_in_use([*sorted(self._touched - spare), *also_delete])
         try:
             with uninterrupted():
@@ -60,7 +60,7 @@ class Undo:
 
     def _own_files(self, found: Listed) -> list[str]:
         root = inventory.root_of(found.location)
-        others = [other for other in listed_in([found.location]) if other not in (*self.in_the_way, *self.goes)]
+        others = [other for other in listed_in([found.location]) if other not in (*self.conflicting, *self.removed)]
         claimed = {path for other in others for path in inventory.files_of(other.metadata)}
         return [path for path in inventory.files_of(found.metadata) if path.startswith(root) and path not in claimed]
 

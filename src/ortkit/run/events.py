@@ -22,7 +22,7 @@ class SessionEntry(NamedTuple):
     code: str | None
 
 
-class Ledger:
+class EventLog:
     """A private file of JSON lines, to which each guard appends."""
 
     def __init__(self) -> None:
@@ -46,12 +46,12 @@ class Ledger:
         *lines, self._unread = (self._unread + self._file.read()).split(b"\n")
         for line in filter(None, lines):
             with contextlib.suppress(ValueError, KeyError, TypeError):  # cut short by a full disk
-                self._enter(json.loads(line))
+                self._record(json.loads(line))
 
-    def note_stray(self, command: str) -> None:
+    def note_unguarded(self, command: str) -> None:
         reason = "it ignores or has lost PYTHONPATH (as with python -I, -E or -S), or is not Python 3.8 or later"
         cure = "A script that sets that variable should keep it, as in PYTHONPATH=$PYTHONPATH:src"
-        self._enter({"unguarded": f"{command!r}: {reason}. {cure}"})
+        self._record({"unguarded": f"{command!r}: {reason}. {cure}"})
 
     def take_notices(self, older_than: float) -> list[str]:
         """Each finding and warning once, however many sessions and processes have met it."""
@@ -64,7 +64,7 @@ class Ledger:
         with contextlib.suppress(OSError):
             os.remove(self._path)
 
-    def _enter(self, event: dict[str, Any]) -> None:
+    def _record(self, event: dict[str, Any]) -> None:
         finding = event.get("finding")
         if finding:
             lead = "error:" if event.get("obtained", "") is None else "warning:"

@@ -19,7 +19,7 @@ if sys.platform == "win32":
     def wait_for(program: subprocess.Popen[bytes]) -> int:
         return program.wait()
 
-    def end_like(status: int) -> int:
+    def mirror_exit(status: int) -> int:
         return status - (1 << 32) if status >= 1 << 31 else status
 
 else:
@@ -30,7 +30,7 @@ else:
     _SET_PARENT_DEATH_SIGNAL = 1
 
     def start(command: Sequence[str], variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
-        prctl, restore_signals = _prctl(), signals.hold_back()
+        prctl, restore_signals = _prctl(), signals.block()
 
         def in_child() -> None:
             prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))  # the one signal that can't be passed on
@@ -46,7 +46,7 @@ else:
         status = program.returncode = signals.wait_for(program.pid)
         return status
 
-    def end_like(status: int) -> int:
+    def mirror_exit(status: int) -> int:
         """Dies of the signal that the program died of, as a shell's loop only stops for that."""
         if status >= 0:
             return status

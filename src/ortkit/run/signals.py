@@ -21,10 +21,10 @@ _FROM_A_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, signal.SIGCO
 _OUR_OWN = {signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 _PASSED_ON = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP, *_OUR_OWN}
 _AWAITED = {*_PASSED_ON, signal.SIGCHLD}
-_MOMENT = 0.02
+_GRACE_SECONDS = 0.02
 
 
-def hold_back() -> Callable[[], None]:
+def block() -> Callable[[], None]:
     """Blocks what `wait_for` awaits. Returns the function that gives the program what this process inherited."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     on_child = signal.signal(signal.SIGCHLD, lambda *_: None)  # while it is ignored, exit statuses are lost
@@ -50,9 +50,9 @@ def wait_for(program: int) -> int:
         first = signal.sigwait(_AWAITED)
         if first == signal.SIGCHLD:
             continue
-        time.sleep(_MOMENT)  # a service manager signals its processes one by one
+        time.sleep(_GRACE_SECONDS)  # a service manager signals its processes one by one
         numbers = [first, *_take_pending()]
-        witness, seen = _question(witness)
+        witness, seen = _signals_sent_to_group(witness)
         is_asked_to_stop = not _STOPPING.isdisjoint(numbers) or (is_asked_to_stop and signal.SIGCONT not in numbers)
         numbers += _take_pending(seen)  # those that came while the witness was being replaced
         with contextlib.suppress(OSError):
@@ -65,7 +65,7 @@ def _take_pending(among: Set[int] = _PASSED_ON) -> list[int]:
     return [signal.sigwait([number]) for number in sorted(signal.sigpending().intersection(among))]
 
 
-def _question(witness: subprocess.Popen[bytes] | None) -> tuple[subprocess.Popen[bytes] | None, set[int]]:
+def _signals_sent_to_group(witness: subprocess.Popen[bytes] | None) -> tuple[subprocess.Popen[bytes] | None, set[int]]:
     """The witness from now on, as nothing clears a pending signal; and what the group has got."""
     if witness is None:
         return None, set(_FROM_A_TERMINAL if os.isatty(2) else ())

@@ -11,20 +11,20 @@ from collections.abc import Callable, Sequence
 
 from ortkit.errors import InputError
 from ortkit.run import program
-from ortkit.run.events import Ledger
-from ortkit.run.unguarded import Strays
+from ortkit.run.events import EventLog
+from ortkit.run.unguarded import UnguardedProcesses
 from ortkit.standalone.guard import VARIABLE, commands
 
-_ADVISER = "import sys; sys.path += sys.argv[1:]; from ortkit.run.helper import main; main()"
+_HELPER = "import sys; sys.path += sys.argv[1:]; from ortkit.run.helper import main; main()"
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 0.5
 _NOTICE_SECONDS = 2.0
 """How long a finding waits. If it ends the program, it then comes after the traceback, where it is seen."""
 _LONGEST_COMMAND = 160
 
 
-def supervise(command: Sequence[str], allow_cpu: bool, ledger: Ledger, say: Callable[[str], None]) -> int:
+def supervise(command: Sequence[str], allow_cpu: bool, events: EventLog, say: Callable[[str], None]) -> int:
     """Returns the program's status, negative for a signal. A user's program has no time limit."""
-    settings = json.dumps({"ledger": ledger.paths, "allow_cpu": allow_cpu, "adviser": _adviser()})
+    settings = json.dumps({"ledger": events.paths, "allow_cpu": allow_cpu, "adviser": _helper_command()})
     command, variables = commands.without_env(command, {**os.environ, VARIABLE: settings})
     variables = commands.with_guard(variables, settings)
     try:
@@ -34,7 +34,7 @@ def supervise(command: Sequence[str], allow_cpu: bool, ledger: Ledger, say: Call
     except OSError as error:
         raise InputError(f"cannot run {command[0]!r}: {error.strerror}{_hint(command[0])}") from None
     ended = threading.Event()
-    follower = threading.Thread(target=_follow, args=(Strays(process.pid), ledger, say, ended), daemon=True)
+    follower = threading.Thread(target=_follow, args=(UnguardedProcesses(process.pid), events, say, ended), daemon=True)
     follower.start()
     status = program.wait_for(process)
     ended.set()
@@ -42,21 +42,23 @@ def supervise(command: Sequence[str], allow_cpu: bool, ledger: Ledger, say: Call
     return status
 
 
-def _follow(strays: Strays, ledger: Ledger, say: Callable[[str], None], ended: threading.Event) -> None:
+def _follow(
+    unguarded: UnguardedProcesses, events: EventLog, say: Callable[[str], None], ended: threading.Event
+) -> None:
     start, has_ended = time.monotonic(), False
     while not has_ended:
         has_ended = ended.wait(min(_SHORTEST_PAUSE + (time.monotonic() - start) / 100, _LONGEST_PAUSE))
-        for command in () if has_ended else strays.new():
-            ledger.note_stray(command[:_LONGEST_COMMAND])
-        ledger.read()
-        for notice in ledger.take_notices(older_than=0 if has_ended else _NOTICE_SECONDS):
+        for command in () if has_ended else unguarded.find_new():
+            events.note_unguarded(command[:_LONGEST_COMMAND])
+        events.read()
+        for notice in events.take_notices(older_than=0 if has_ended else _NOTICE_SECONDS):
             say(notice)
 
 
-def _adviser() -> list[str]:
+def _helper_command() -> list[str]:
     """Isolated, as it gets the variables of the program. It takes ortkit and its dependencies from where they are."""
     home = os.path.abspath(os.path.join(__file__, os.pardir, os.pardir, os.pardir))
-    return [sys.executable, "-I", "-S", "-c", _ADVISER, *dict.fromkeys([home, *map(os.path.abspath, sys.path[1:])])]
+    return [sys.executable, "-I", "-S", "-c", _HELPER, *dict.fromkeys([home, *map(os.path.abspath, sys.path[1:])])]
 
 
 def _on_path(name: str) -> str:

@@ -8,33 +8,36 @@ import re
 from collections.abc import Iterator
 
 _RUNTIME = re.compile(rb" r-xp .*/(onnxruntime_pybind11_state|libonnxruntime\.so)")
-_MARK_OF_THE_GUARD = b"/target/guard/package.py"
-_PROBE = b"/target/enter.py"
+# The program may have ortkit 0.1, in which `standalone` is called `target`.
+_GUARD_MARKER = re.compile(rb"/standalone/guard/patch_import\.py|/target/guard/package\.py")
+_PROBE = re.compile(rb"/(standalone|target)/enter\.py")
 
 
-class Strays:
+class UnguardedProcesses:
     def __init__(self, program: int) -> None:
-        self._family, self._seen, self._settled = {program}, {program}, set[int]()
+        self._descendants, self._seen, self._examined = {program}, {program}, set[int]()
 
-    def new(self) -> Iterator[str]:
+    def find_new(self) -> Iterator[str]:
         """The command line of each that has not been named yet."""
-        self._update_family()
-        for process in self._family - self._settled:
+        self._update_descendants()
+        for process in self._descendants - self._examined:
             mapped = _read(process, "maps")
             if b"onnxruntime" in mapped and _RUNTIME.search(mapped):
-                self._settled.add(process)
+                self._examined.add(process)
                 command = _read(process, "cmdline")
-                if command and _MARK_OF_THE_GUARD not in mapped and _PROBE not in command:
+                if command and not _GUARD_MARKER.search(mapped) and not _PROBE.search(command):
                     yield os.fsdecode(command.rstrip(b"\0").replace(b"\0", b" "))
 
-    def _update_family(self) -> None:
+    def _update_descendants(self) -> None:
         alive = set()
         with contextlib.suppress(OSError):
             alive = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
         parents = {process: _parent(process) for process in alive - self._seen}
-        while born := {process for process, parent in parents.items() if parent in self._family} - self._family:
-            self._family |= born
-        self._seen, self._family, self._settled = alive, self._family & alive, self._settled & alive
+        while (
+            born := {process for process, parent in parents.items() if parent in self._descendants} - self._descendants
+        ):
+            self._descendants |= born
+        self._seen, self._descendants, self._examined = alive, self._descendants & alive, self._examined & alive
 
 
 def _parent(process: int) -> int:

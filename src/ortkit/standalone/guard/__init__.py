@@ -9,8 +9,8 @@ BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 SETTINGS = os.environ.get(VARIABLE, "")
 
 _HOOKS = {
-    "onnxruntime": ("package", "import_guarded"),
-    "ortkit.runtime.session": ("library", "import_session"),
+    "onnxruntime": ("patch_import", "import_guarded"),
+    "ortkit.runtime.session": ("patch_ortkit", "import_session"),
     "subprocess": ("children", "import_subprocess"),
     "multiprocessing.util": ("children", "import_multiprocessing"),
 }

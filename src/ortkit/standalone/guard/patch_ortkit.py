@@ -6,7 +6,7 @@ import functools
 import sys
 from typing import Any, Callable
 
-from . import launcher
+from . import client
 
 
 def import_session(module: Any, execute: Callable[[], None]) -> None:
@@ -14,14 +14,14 @@ def import_session(module: Any, execute: Callable[[], None]) -> None:
     refusal, make = sys.modules["ortkit.errors"].DeviceError, module.Session.__init__
 
     @functools.wraps(make)
-    def make_and_tell(session: Any, *arguments: Any, **keywords: Any) -> None:
+    def make_and_report(session: Any, *arguments: Any, **keywords: Any) -> None:
         try:
             make(session, *arguments, **keywords)
         except refusal as error:
             model = next(iter(arguments), keywords.get("model", keywords.get("path_or_bytes")))
             cause = error.findings[0]
             finding = {"code": cause.code, "message": cause.message, "text": str(cause)}
-            launcher.tell(model=launcher.name_of(model), asked=[error.device], obtained=None, finding=finding)
+            client.report(model=client.model_label(model), asked=[error.device], obtained=None, finding=finding)
             raise
 
-    module.Session.__init__ = make_and_tell
+    module.Session.__init__ = make_and_report

@@ -10,8 +10,8 @@ import sys
 from typing import Any, Callable, Dict
 
 from .. import providers
-from . import launcher
-from .asked import CPU, CUDA, TENSORRT, Asked, is_gpu
+from . import client
+from .requested import CPU, CUDA, TENSORRT, RequestedProviders, is_gpu
 
 _Finding = Dict[str, str]
 _TENSOR_MAKERS = ("ortvalue_from_numpy", "ortvalue_from_shape_and_type")
@@ -30,27 +30,27 @@ def make_strict(ort: Any) -> None:
             create(session, providers, provider_options, *rest, **more)
             return
         unwatch_tensors()
-        attempt = _Attempt(ort, session, providers, provider_options)
+        attempt = _SessionAttempt(ort, session, providers, provider_options)
         attempt.make(lambda *chosen: create(session, *chosen, *rest, **more))
 
     create_strictly.is_strict = True  # type: ignore[attr-defined]
     ort.InferenceSession._create_inference_session = create_strictly
 
 
-class _Attempt:
+class _SessionAttempt:
     def __init__(self, ort: Any, session: Any, wanted: Any, settings: Any) -> None:
         self._ort, self._session, self._arguments = ort, session, (wanted, settings)
         self._is_in_use = hasattr(session, "_providers")
-        self._is_retry = hasattr(session, "_ortkit_asked") and wanted is getattr(session, "_fallback_providers", ())
+        self._is_retry = hasattr(session, "_ortkit_requested") and wanted is getattr(session, "_fallback_providers", ())
         self._retried_error = sys.exc_info()[1] if self._is_retry else None
         if not self._is_retry:
-            session._ortkit_asked = Asked.of(wanted, settings)
-        self._asked: Asked = session._ortkit_asked
+            session._ortkit_requested = RequestedProviders.of(wanted, settings)
+        self._requested: RequestedProviders = session._ortkit_requested
 
     def make(self, create: Callable[[Any, Any], None]) -> None:
-        if not self._asked.gpus or self._is_ortkit_s:
+        if not self._requested.gpus or self._is_ortkit_session:
             create(*self._arguments)
-            return self._tell() if not self._asked.gpus or self._has_a_gpu else None
+            return self._report() if not self._requested.gpus or self._has_a_gpu else None
         finding, is_made = self._prepare(), False
         if finding is None:
             try:
@@ -63,53 +63,58 @@ class _Attempt:
                     raise
             else:
                 if self._has_a_gpu:
-                    return self._tell()
-                finding, is_made = self._explain(self._retried_error or self._absence(), is_device_fault=True), True
-        goes_on = launcher.ALLOWS_CPU and (is_made or self._is_retry or self._session._enable_fallback)
+                    return self._report()
+                finding, is_made = (
+                    self._explain(self._retried_error or self._absence_error(), is_device_fault=True),
+                    True,
+                )
+        goes_on = client.ALLOWS_CPU and (is_made or self._is_retry or self._session._enable_fallback)
         self._session.disable_fallback()
         if not is_made and (goes_on or self._is_in_use):
             create([CPU], None)
-        self._tell(finding, refused=not goes_on)
+        self._report(finding, refused=not goes_on)
         if not goes_on:
             assert finding is not None
             raise RuntimeError(f"ortkit refuses the CPU: {finding['message']} [{finding['code']}]") from None
         return None
 
     @property
-    def _is_ortkit_s(self) -> bool:
+    def _is_ortkit_session(self) -> bool:
         """A `Session`, or the second one that a binding makes of it, whose failure to capture is no lost GPU."""
         modules = ("ortkit.standalone.providers", "ortkit.target.providers")  # the latter in ortkit 0.1
         return any(base.__module__ in modules for base in type(self._session).__mro__)
 
     @property
     def _has_a_gpu(self) -> bool:
-        return any(name in self._asked.gpus or is_gpu(name, {}) for name in self._session.get_providers())
+        return any(name in self._requested.gpus or is_gpu(name, {}) for name in self._session.get_providers())
 
     @property
     def _device(self) -> str:
-        return self._asked.gpus[self._asked.decisive(providers.offered_providers(self._ort))]
+        return self._requested.gpus[self._requested.to_diagnose(providers.offered_providers(self._ort))]
 
     def _prepare(self) -> _Finding | None:
         """Loads what the providers need. Returns a finding if asking for them is known to be futile, or unsafe."""
         offered = self._ort.get_available_providers()
-        for name in self._asked.gpus:
+        for name in self._requested.gpus:
             if name not in offered:
                 _register(self._ort, name)
-        nvidia = [self._asked.gpus[name] for name in (TENSORRT, CUDA) if name in self._asked.gpus and name in offered]
+        nvidia = [
+            self._requested.gpus[name] for name in (TENSORRT, CUDA) if name in self._requested.gpus and name in offered
+        ]
         finding = _load(*nvidia) if nvidia else None
-        has_another = any(name in offered for name in set(self._asked.gpus) - {TENSORRT, CUDA})
+        has_another = any(name in offered for name in set(self._requested.gpus) - {TENSORRT, CUDA})
         return None if has_another else finding
 
     def _will_try_another_gpu(self, error: Exception) -> bool:
         """Without TensorRT, ONNX Runtime goes on with CUDA."""
         if self._is_in_use or self._is_retry or not isinstance(error, (ValueError, RuntimeError)):
             return False
-        others = set(getattr(self._session, "_fallback_providers", ())) - {next(iter(self._asked.gpus))}
+        others = set(getattr(self._session, "_fallback_providers", ())) - {next(iter(self._requested.gpus))}
         return self._session._enable_fallback and any(map(is_gpu, others))
 
-    def _absence(self) -> Exception:
+    def _absence_error(self) -> Exception:
         offered = providers.offered_providers(self._ort)
-        name = self._asked.decisive(offered)
+        name = self._requested.to_diagnose(offered)
         if name in offered:
             return providers.ProviderUnavailable(f"ONNX Runtime went on without {name}")
         return providers.ProviderUnavailable(f"{name} is not among this build's providers: {', '.join(offered)}")
@@ -117,13 +122,13 @@ class _Attempt:
     def _explain(self, error: BaseException, is_device_fault: bool) -> _Finding | None:
         return _explanation(self._device, f"{type(error).__name__}: {error}", is_device_fault)
 
-    def _tell(self, finding: _Finding | None = None, refused: bool = False) -> None:
-        session, names = self._session, [name for name in self._asked.names if "Azure" not in name]
+    def _report(self, finding: _Finding | None = None, refused: bool = False) -> None:
+        session, names = self._session, [name for name in self._requested.names if "Azure" not in name]
         if not names and getattr(getattr(session, "_sess_options_initial", None), "has_providers", bool)():
             names = ["the devices in its options"]
-        launcher.tell(
-            model=launcher.name_of(session._model_path or session._model_bytes),
-            asked=list(self._asked.gpus) or names,
+        client.report(
+            model=client.model_label(session._model_path or session._model_bytes),
+            asked=list(self._requested.gpus) or names,
             obtained=None if refused else next(name for name in session.get_providers() if "Azure" not in name),
             finding=finding,
         )
@@ -139,7 +144,7 @@ def _register(ort: Any, provider: str) -> None:
 @functools.lru_cache(maxsize=None)
 def _load(*devices: str) -> _Finding | None:
     """The last device is the one that has to work."""
-    answer = launcher.ask("libraries", devices=devices)
+    answer = client.ask("libraries", devices=devices)
     if answer.get("finding") is None:
         _loaded.extend(answer.get("libraries", ()))
         try:
@@ -151,7 +156,7 @@ def _load(*devices: str) -> _Finding | None:
 
 @functools.lru_cache(maxsize=32)
 def _explanation(device: str, error: str, is_device_fault: bool) -> _Finding | None:
-    answer = launcher.ask("failure", device=device, loaded=_loaded, error=error, is_device_fault=is_device_fault)
+    answer = client.ask("failure", device=device, loaded=_loaded, error=error, is_device_fault=is_device_fault)
     if answer or not is_device_fault:
         return answer.get("finding")
     message = f"A session did not get {device}, and ortkit could not be started to say why."

@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any, Callable
 
-from . import errand
+from . import ray_worker
 
 # A task that reserves no GPU would be shown none, and one that did would wait for a busy node.
 _SEE_EVERY_GPU = {f"RAY_EXPERIMENTAL_NOSET_{maker}_VISIBLE_DEVICES": "1" for maker in ("CUDA", "HIP", "ROCR")}
@@ -30,9 +30,9 @@ def _ask_every_node(ray: Any, request: dict[str, Any], report: Callable[..., Non
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     nodes = [node for node in ray.nodes() if node["Alive"] or node.get("DeathReason") not in _LEFT_ON_PURPOSE]
-    report(nodes=[_described(node) for node in nodes])
-    ray.cloudpickle.register_pickle_by_value(errand)
-    task = ray.remote(num_cpus=0, max_retries=0, runtime_env={"env_vars": _SEE_EVERY_GPU})(errand.collect_facts)
+    report(nodes=[_describe(node) for node in nodes])
+    ray.cloudpickle.register_pickle_by_value(ray_worker)
+    task = ray.remote(num_cpus=0, max_retries=0, runtime_env={"env_vars": _SEE_EVERY_GPU})(ray_worker.collect_facts)
     with open(request["source"], "rb") as file:
         arguments = (ray.put(file.read()), request["options"], request["seconds"])
     pending = {}
@@ -52,7 +52,7 @@ def _ask_every_node(ray: Any, request: dict[str, Any], report: Callable[..., Non
                     saved.write(facts)
 
 
-def _described(node: dict[str, Any]) -> dict[str, Any]:
+def _describe(node: dict[str, Any]) -> dict[str, Any]:
     return {
         "id": node["NodeID"],
         "address": node["NodeManagerAddress"],

@@ -8,50 +8,50 @@ from pathlib import Path
 
 from ortkit.collect.repairs import constraints_url, settings_path, shared_folder
 from ortkit.fix import generated_wheels, inventory, pip_settings
-from ortkit.fix.generated_wheels import Addon
+from ortkit.fix.generated_wheels import GeneratedWheel
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan
 from ortkit.standalone.describe import is_writable
 from ortkit.util import paths
 
 
-class Fittings:
+class SupportFiles:
     def __init__(self, facts: Facts, plan: Plan) -> None:
         self._here, self._location = facts.interpreter, plan.location
         self._leaving = {found.name for found in plan.remove}
         self.hook = generated_wheels.hook(plan.libraries, [plan.location]) if plan.libraries else None
-        runtime, is_conda_s = plan.runtime, any(flavour.installer == "conda" for flavour in facts.flavours)
-        can_guard = runtime and runtime.name != "onnxruntime" and not is_conda_s
-        self.placeholder = generated_wheels.placeholder(runtime) if runtime and can_guard else None
-        self.addons = [addon for addon in (self.placeholder, self.hook) if addon]
+        runtime, is_from_conda = plan.runtime, any(flavour.installer == "conda" for flavour in facts.flavours)
+        needs_placeholder = runtime and runtime.name != "onnxruntime" and not is_from_conda
+        self.placeholder = generated_wheels.placeholder(runtime) if runtime and needs_placeholder else None
+        self.wheels = [wheel for wheel in (self.placeholder, self.hook) if wheel]
         self._owns_prefix = plan.location == self._here.site and is_writable(self._here.prefix)
         self.settings = self._settings() if self.placeholder and self._owns_prefix else None
         """The whole text for pip.conf; None if it can't be had."""
 
-    def stale_addons(self) -> list[Addon]:
-        def is_installed(addon: Addon) -> bool:
-            files = {**addon.files, f"{addon.metadata}/METADATA": addon.installed_files()[f"{addon.metadata}/METADATA"]}
-            return all(_holds(paths.join(self._location, path), content) for path, content in files.items())
+    def stale_wheels(self) -> list[GeneratedWheel]:
+        def is_installed(wheel: GeneratedWheel) -> bool:
+            files = {**wheel.files, f"{wheel.metadata}/METADATA": wheel.installed_files()[f"{wheel.metadata}/METADATA"]}
+            return all(_has_content(paths.join(self._location, path), content) for path, content in files.items())
 
-        return [addon for addon in self.addons if addon.name in self._leaving or not is_installed(addon)]
+        return [wheel for wheel in self.wheels if wheel.name in self._leaving or not is_installed(wheel)]
 
     def files(self) -> dict[str, bytes]:
         """Those that are not yet as they should be, each after what it refers to."""
-        in_site = [file for addon in self.stale_addons() for file in addon.installed_files().items()]
-        beside = {path: content for path, content in self._beside() if not _holds(path, content)}
+        in_site = [file for wheel in self.stale_wheels() for file in wheel.installed_files().items()]
+        beside = {path: content for path, content in self._prefix_files() if not _has_content(path, content)}
         return {**{paths.join(self._location, path): content for path, content in in_site}, **beside}
 
     def outdated_files(self) -> list[str]:
-        current = dict(self._beside())
+        current = dict(self._prefix_files())
         old = inventory.files_under(shared_folder(self._here)) if self._owns_prefix else ()
         return [path for path in old if path.endswith(".whl") and path not in current]
 
-    def wheel_path(self, addon: Addon) -> str:
-        return os.path.join(shared_folder(self._here), addon.filename)
+    def wheel_path(self, wheel: GeneratedWheel) -> str:
+        return os.path.join(shared_folder(self._here), wheel.filename)
 
-    def _beside(self) -> Iterator[tuple[str, bytes]]:
+    def _prefix_files(self) -> Iterator[tuple[str, bytes]]:
         if self._owns_prefix:
-            yield from ((self.wheel_path(addon), addon.wheel()) for addon in self.addons)
+            yield from ((self.wheel_path(wheel), wheel.wheel()) for wheel in self.wheels)
         if self.placeholder and self.settings is not None:
             folder_url, _, name = constraints_url(self._here).rpartition("/")
             # Unlike one in pip.conf, a --find-links here adds to PIP_FIND_LINKS and to the user's own.
@@ -67,7 +67,7 @@ class Fittings:
         return pip_settings.with_constraint(text, constraints_url(self._here))
 
 
-def _holds(path: str, content: bytes) -> bool:
+def _has_content(path: str, content: bytes) -> bool:
     try:
         return Path(path).read_bytes() == content
     except OSError:

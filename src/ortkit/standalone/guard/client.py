@@ -9,30 +9,30 @@ from typing import Any
 
 from . import SETTINGS, VARIABLE, commands
 
-_ADVISER_SECONDS = 300
+_HELPER_SECONDS = 300
 _settings = json.loads(SETTINGS)
 ALLOWS_CPU: bool = _settings["allow_cpu"]
 
 
-def tell(**event: Any) -> None:
+def report(**event: Any) -> None:
     """A process that has outlived `ortkit run`, or lost the right to its file, prints the finding itself."""
     name, *links = _settings["ledger"]
     for path in (name, *links):
         with contextlib.suppress(OSError):
             if path != name and os.path.basename(name) not in os.readlink(path):
                 continue  # that process number has been given out again
-            ledger = os.open(path, os.O_WRONLY | os.O_APPEND)
+            log = os.open(path, os.O_WRONLY | os.O_APPEND)
             try:
-                os.write(ledger, f"\n{json.dumps(event)}\n".encode())
+                os.write(log, f"\n{json.dumps(event)}\n".encode())
                 return
             finally:
-                os.close(ledger)
+                os.close(log)
     if event.get("finding"):
         with contextlib.suppress(OSError):
             os.write(2, f"ortkit: {event['finding']['text']}\n".encode(errors="backslashreplace"))
 
 
-def name_of(model: Any) -> str:
+def model_label(model: Any) -> str:
     return os.fspath(model) if isinstance(model, (str, os.PathLike)) else f"({len(model or b''):,} bytes in memory)"
 
 
@@ -51,7 +51,7 @@ def ask(question: str, **details: Any) -> dict[str, Any]:
                 input=json.dumps({"question": question, "interpreter": interpreter, **details}).encode(),
                 capture_output=True,
                 env={**variables, VARIABLE: ""},
-                timeout=_ADVISER_SECONDS,
+                timeout=_HELPER_SECONDS,
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             ).stdout
         )

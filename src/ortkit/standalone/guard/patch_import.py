@@ -11,11 +11,11 @@ import sys
 from typing import Any, Callable
 
 from .. import providers
-from . import launcher, sessions
-from .asked import is_gpu
+from . import client, patch_session
+from .requested import is_gpu
 
 _GPU_FLAVOUR = re.compile(r"(?:onnxruntime|ort_nightly)_(gpu|directml|openvino|rocm|migraphx|qnn|cann)-.+-info")
-_WAYS_TO_LOOK_FOR_A_GPU = ("get_available_providers", "get_device")
+_DEVICE_QUERIES = ("get_available_providers", "get_device")
 
 
 def import_guarded(ort: Any, execute: Callable[[], None]) -> None:
@@ -23,17 +23,17 @@ def import_guarded(ort: Any, execute: Callable[[], None]) -> None:
     try:
         _import_with_libraries(execute)
     except Exception:
-        _tell_why_it_is_unusable()
+        _report_unusable()
         raise
     if not hasattr(ort, "InferenceSession"):
-        _tell_why_it_is_unusable()
+        _report_unusable()
     elif not hasattr(ort.InferenceSession, "_create_inference_session"):
-        launcher.tell(unguarded=f"the `onnxruntime` in {ort.__file__}, which ortkit does not know")
+        client.report(unguarded=f"the `onnxruntime` in {ort.__file__}, which ortkit does not know")
     else:
-        sessions.make_strict(ort)
+        patch_session.make_strict(ort)
         if not any(map(is_gpu, ort.get_available_providers())):
-            for name in _WAYS_TO_LOOK_FOR_A_GPU:
-                setattr(ort, name, _telling_of_a_lost_gpu(getattr(ort, name)))
+            for name in _DEVICE_QUERIES:
+                setattr(ort, name, _reporting_lost_gpu(getattr(ort, name)))
 
 
 @functools.lru_cache(maxsize=None)
@@ -49,7 +49,7 @@ def _import_with_libraries(execute: Callable[[], None]) -> None:
     try:
         execute()
     except ImportError:
-        linked = launcher.ask("import").get("libraries")
+        linked = client.ask("import").get("libraries")
         if not linked:
             raise
         providers.load_libraries(linked)
@@ -57,27 +57,27 @@ def _import_with_libraries(execute: Callable[[], None]) -> None:
 
 
 @functools.lru_cache(maxsize=None)
-def _tell_why_it_is_unusable() -> None:
-    finding = launcher.ask("package", device=_gpu_flavour() or "cpu", probe=True).get("finding")
-    launcher.tell(finding=finding, context="the program imports an onnxruntime that does not work.\n")
+def _report_unusable() -> None:
+    finding = client.ask("package", device=_gpu_flavour() or "cpu", probe=True).get("finding")
+    client.report(finding=finding, context="the program imports an onnxruntime that does not work.\n")
 
 
-def _telling_of_a_lost_gpu(function: Callable[[], Any]) -> Callable[[], Any]:
+def _reporting_lost_gpu(function: Callable[[], Any]) -> Callable[[], Any]:
     @functools.wraps(function)
-    def telling() -> Any:
-        _tell_of_a_lost_gpu()
+    def reporting() -> Any:
+        _report_lost_gpu()
         return function()
 
-    return telling
+    return reporting
 
 
 @functools.lru_cache(maxsize=None)
-def _tell_of_a_lost_gpu() -> None:
+def _report_lost_gpu() -> None:
     """The program is about to choose the CPU. If a GPU build is installed, that was not its user's choice."""
     flavour = _gpu_flavour()
     if flavour:
-        finding = launcher.ask("package", device=flavour, probe=False).get("finding")
-        launcher.tell(finding=finding, context="the program looks for a GPU provider, and is offered none.\n")
+        finding = client.ask("package", device=flavour, probe=False).get("finding")
+        client.report(finding=finding, context="the program looks for a GPU provider, and is offered none.\n")
 
 
 def _gpu_flavour() -> str | None:

@@ -8,13 +8,13 @@ CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "Tensorrt
 _USE_NO_GPU = ("cpu", "azure", "dnnl", "xnnpack", "acl", "armnn")
 
 
-class Asked(NamedTuple):
+class RequestedProviders(NamedTuple):
     names: tuple[str, ...]
     gpus: Mapping[str, str]
     """Each GPU provider that comes before the CPU's, and the device that it stands for, such as `CUDA…:1`."""
 
     @classmethod
-    def of(cls, providers: object, provider_options: object) -> Asked:
+    def of(cls, providers: object, provider_options: object) -> RequestedProviders:
         entries = [providers] if isinstance(providers, str) else providers if isinstance(providers, Iterable) else []
         shared = provider_options if isinstance(provider_options, (list, tuple)) else ()
         names, gpus = [], {}
@@ -27,7 +27,7 @@ class Asked(NamedTuple):
                 gpus[names[-1]] = f"{name}:{number}" if number.isdecimal() and int(number) else names[-1]
         return cls(tuple(names), gpus)
 
-    def decisive(self, offered: Collection[str]) -> str:
+    def to_diagnose(self, offered: Collection[str]) -> str:
         """The GPU provider to diagnose: one that the build has, and CUDA before TensorRT, which rests on it."""
         return min(self.gpus, key=lambda name: (name not in offered, name != CUDA))
 

@@ -13,14 +13,14 @@ from ortkit.remedies import commands
 from ortkit.remedies.shells import POSIX
 
 _VENV = "/opt/venv"
-_FINDING_THEM = "# For ONNX Runtime to find NVIDIA's wheels, run `ortkit fix` afterwards, or call ortkit.preload()."
+_PRELOAD_COMMENT = "# For ONNX Runtime to find NVIDIA's wheels, run `ortkit fix` afterwards, or call ortkit.preload()."
 
 
 def requirements(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
-    whole = _whole(plan)
+    whole = _with_kept(plan)
     if plan.remove:
         yield f"# First uninstall: {' '.join(dict.fromkeys(found.name for found in plan.remove))}"
-    yield from _on_finding_them(whole)
+    yield from _preload_comment(whole)
     yield from commands.default_index_requirements(whole)
     for wheel in whole.install:
         if wheel.feed:
@@ -30,13 +30,13 @@ def requirements(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
 
 def pyproject(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
     yield "# After merging this, run: uv sync --reinstall-package onnxruntime-gpu"
-    yield from _on_finding_them(_whole(plan))
-    table, *rest = projects.for_uv(_whole(plan).install, (), {})
+    yield from _preload_comment(_with_kept(plan))
+    table, *rest = projects.for_uv(_with_kept(plan).install, (), {})
     yield from (table, f'requires-python = "=={facts.interpreter.markers["python_version"]}.*"', *rest)
 
 
 def dockerfile(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
-    python, whole = candidates.python_tag(facts), _whole(plan)
+    python, whole = candidates.python_tag(facts), _with_kept(plan)
     given = [f"{name} {version}" for name, version in (("CUDA", request.cuda), ("cuDNN", request.cudnn)) if version]
     if given or python.endswith("t"):
         yield f"# Build with --build-arg BASE=<an image that has {', '.join([*given, f'Python {python}'])}>."
@@ -60,14 +60,14 @@ def dockerfile(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
     yield "ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility"
 
 
-def _whole(plan: Plan) -> Plan:
+def _with_kept(plan: Plan) -> Plan:
     """A file must name what is installed already, too."""
     return plan._replace(install=tuple(sorted((*plan.install, *plan.keep), key=lambda wheel: wheel != plan.runtime)))
 
 
-def _on_finding_them(plan: Plan) -> Iterator[str]:
+def _preload_comment(plan: Plan) -> Iterator[str]:
     if any(wheel.name.startswith("nvidia-") for wheel in plan.install):
-        yield _FINDING_THEM
+        yield _PRELOAD_COMMENT
 
 
 def _in_site(path: str, facts: Facts) -> str:
