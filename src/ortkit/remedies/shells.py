@@ -1,4 +1,4 @@
-"""How a POSIX shell, PowerShell and cmd each say the same thing, with every word quoted."""
+"""Writes steps for a POSIX shell, PowerShell and cmd, with every word quoted."""
 
 from __future__ import annotations
 
@@ -6,7 +6,18 @@ import os
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+
+from ortkit.records import steps
+from ortkit.records.evidence import row
+from ortkit.records.facts import Facts
+from ortkit.records.findings import Finding, for_both_shells
+from ortkit.records.problems import Problem, Remedy
+from ortkit.records.steps import Step
+
+LAUNCHER: ContextVar[Sequence[str] | None] = ContextVar("launcher", default=None)
+"""The words that start ortkit for the reader, where those are not the diagnosed machine's own."""
 
 _PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\][\w+=:./\\-]*|--?[A-Za-z][\w-]*", re.ASCII)
 
@@ -14,26 +25,48 @@ _PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\][\w+=:./\\-]*|--?[A-Za-z][\w-]*", re
 class Dialect(ABC):
     comment = "#"
 
+    def lines(self, commands: Iterable[Step]) -> list[str]:
+        lines: list[str] = []
+        for step in commands:
+            lines += self.copy_into(*step) if isinstance(step, steps.CopyInto) else [self._write(step)]
+        return lines
+
+    def line(self, *commands: Step) -> str:
+        """Returns one line, in which each step runs only if the one before has succeeded."""
+        return self.chain(self.lines(commands))
+
+    def _write(self, step: Step) -> str:
+        if isinstance(step, steps.Run):
+            return self.command(*step.words)
+        if isinstance(step, steps.Ortkit):
+            return self.command(*step.wrapper, *(LAUNCHER.get() or step.launcher), *step.arguments)
+        if isinstance(step, steps.SetVariable):
+            return self.assign(*step)
+        if isinstance(step, steps.PrependToVariable):
+            return self.prepend(*step)
+        if isinstance(step, steps.Move):
+            return self.move(*step)
+        if isinstance(step, steps.RemoveFolders):
+            return self.remove_folders(*step)
+        return self.activate(*step) if isinstance(step, steps.Activate) else str(step)
+
     def command(self, *words: str) -> str:
         return " ".join(map(self.quote, words))
 
     def chain(self, commands: Sequence[str]) -> str:
-        """Each runs only if the one before has succeeded."""
         return " && ".join(commands)
 
     @abstractmethod
     def quote(self, word: str) -> str: ...
 
     @abstractmethod
-    def assign(self, variable: str, value: str) -> str:
-        """An empty value unsets it."""
+    def assign(self, variable: str, value: str) -> str: ...
 
     @abstractmethod
     def prepend(self, variable: str, value: str, separator: str) -> str: ...
 
     @abstractmethod
-    def move(self, source: str, destination: str) -> str:
-        """Never over another file."""
+    def move(self, source: str, destination: str) -> str: ...
 
     @abstractmethod
     def remove_folders(self, folders: Sequence[str]) -> str: ...
@@ -47,7 +80,7 @@ class Dialect(ABC):
 
 class Posix(Dialect):
     def quote(self, word: str) -> str:
-        """A word with a line break or an escape in it is spelled out, so that it can be shown and still be pasted."""
+        """Spells out a word with a line break or an escape in it, so that it can be shown and still be pasted."""
         if word.isprintable():
             return shlex.quote(word)
         try:
@@ -63,7 +96,7 @@ class Posix(Dialect):
         return f"export {variable}={self.quote(value)}{self.rest_of(variable, separator)}"
 
     def rest_of(self, variable: str, separator: str) -> str:
-        """A bare `:$LD_LIBRARY_PATH` would leave an empty entry, which the loader takes for the working folder."""
+        """Returns the variable's old value as a suffix, with no empty entry: that would mean the working folder."""
         return f'"${{{variable}:+{separator}${variable}}}"'
 
     def move(self, source: str, destination: str) -> str:
@@ -112,7 +145,7 @@ class PowerShell(Dialect):
         return self.command(f"{environment}\\Scripts\\Activate.ps1")
 
     def _string(self, text: str) -> str:
-        """In double quotes where those are harmless, because cmd then reads the same line."""
+        """Returns a literal, in double quotes where those are harmless, because cmd then reads the same line."""
         if not re.search('[$`"\u201c-\u201e]', text):
             return f'"{text}"'
         return "'" + re.sub("(['\u2018-\u201b])", r"\1\1", text) + "'"  # it takes curly quotes for quotes
@@ -153,3 +186,34 @@ class Cmd(Dialect):
 
 
 POSIX, POWERSHELL, CMD = Posix(), PowerShell(), Cmd()
+
+
+def of(facts: Facts | None, cmd: bool = False) -> Dialect:
+    """Returns the shell of the machine under diagnosis. On Windows that is PowerShell, unless `cmd` is asked for."""
+    if facts is None or facts.interpreter.system != "windows":
+        return POSIX
+    return CMD if cmd else POWERSHELL
+
+
+def shown(facts: Facts, *commands: Step) -> list[str]:
+    """Returns indented commands for a person to paste. On Windows, those for cmd follow if they differ."""
+    return for_both_shells(of(facts).lines(commands), of(facts, cmd=True).lines(commands))
+
+
+def finding(problem: Problem, remedy: Remedy, facts: Facts | None = None) -> Finding:
+    """Returns the public form of a problem and its remedy, written for the machine of `facts`."""
+    shell = of(facts)
+    rows = (
+        item if isinstance(item, str) else row("set", f"{item.name}={shell.quote(item.value)}")
+        for item in problem.evidence
+    )
+    line, for_cmd = shell.line(*remedy.steps), of(facts, cmd=True).line(*remedy.steps)
+    return Finding(
+        code=problem.kind.code,
+        severity=problem.severity,
+        message=problem.message,
+        evidence=tuple(dict.fromkeys(rows)),
+        remedy=line,
+        advice=remedy.advice,
+        remedy_for_cmd=None if for_cmd == line else for_cmd,
+    )

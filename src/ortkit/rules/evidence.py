@@ -1,28 +1,16 @@
-"""The shared shapes of evidence."""
+"""The remedy of a finding, as text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ortkit.records.facts import Facts
+from ortkit.records.evidence import damage_rows, row, rows, search_rows, short_listing
 from ortkit.records.findings import Finding, Severity
-from ortkit.records.libraries import Attempt, Lookup
-from ortkit.records.packages import Damage
 from ortkit.records.plans import Request
-from ortkit.util.paths import name_of
-from ortkit.util.text import listing
 
-_MOST_LISTED = 4
-_LINUX_STEPS = ("RPATH", "LD_LIBRARY_PATH", "RUNPATH", "ld.so.cache")
-_WINDOWS_STEPS = {
-    "its folder": "ONNX Runtime's folder",
-    "Python's folder": "Python's folder",
-    "System32": "the system folders",
-    "working folder": "the working folder",
-    "PATH": "PATH",
-}
+__all__ = ["Remedy", "Repairable", "damage_rows", "finding", "row", "rows", "search_rows", "short_listing"]
 
 
 class Remedy(NamedTuple):
@@ -40,48 +28,3 @@ class Repairable(Finding):
 def finding(code: str, message: str, evidence: Iterable[str], remedy: Remedy, severity: Severity = "error") -> Finding:
     parts = (code, severity, message, tuple(dict.fromkeys(evidence)), remedy.command, remedy.advice)
     return Finding(*parts) if remedy.request is None else Repairable(*parts, request=remedy.request)
-
-
-def row(label: str, text: object) -> str:
-    return f"{label:<7} {text}"
-
-
-def rows(label: str, texts: Iterable[object]) -> Iterator[str]:
-    """The first few, and a count of the rest."""
-    distinct = list(dict.fromkeys(texts))
-    shown = distinct if len(distinct) <= _MOST_LISTED + 1 else distinct[:_MOST_LISTED]
-    yield from (row(label, text) for text in shown)
-    if len(shown) < len(distinct):
-        yield row("", f"and {len(distinct) - len(shown)} more")
-
-
-def short_listing(items: Sequence[str]) -> str:
-    rest = len(items) - _MOST_LISTED
-    return listing([*items[:_MOST_LISTED], f"{rest} more"] if rest > 1 else items)
-
-
-def damage_rows(damage: Iterable[Damage]) -> Iterator[str]:
-    return rows("file", (f"{d.path} is {d.kind}" + (f" ({d.detail})" if d.detail else "") for d in damage))
-
-
-def search_rows(facts: Facts, unresolved: Sequence[Lookup]) -> Iterator[str]:
-    """Which libraries are needed, by what, where they were sought, and which copies there were of no use."""
-    for user in dict.fromkeys(lookup.needed_by for lookup in unresolved):
-        sonames = listing(lookup.soname for lookup in unresolved if lookup.needed_by == user)
-        yield row("needs", f"{sonames}, for {name_of(user)}")
-    here, attempts = facts.interpreter, [attempt for lookup in unresolved for attempt in lookup.attempts]
-    searched = {attempt.step for attempt in attempts}
-    if here.system == "windows":
-        steps = [title for step, title in _WINDOWS_STEPS.items() if step in searched]
-        remark = "; the Microsoft Store's Python ignores PATH" if here.from_store else ""
-    else:
-        steps = [*(step for step in _LINUX_STEPS if step in searched), "the default folders"]
-        remark = "" if here.library_path else "; LD_LIBRARY_PATH is not set"
-    yield row("tried", f"{listing(steps)}{remark} (--verbose lists each place)")
-    passed_over = (attempt for attempt in attempts if attempt.outcome not in ("absent", "damaged"))
-    yield from rows("skipped", map(_skipped, passed_over))
-
-
-def _skipped(attempt: Attempt) -> str:
-    reason = ", the wrong architecture" if attempt.outcome == "other architecture" else ""
-    return f"{attempt.path}: {attempt.detail or attempt.outcome}{reason}"

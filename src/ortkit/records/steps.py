@@ -1,0 +1,117 @@
+"""Commands as data. `ortkit.remedies.shells` writes them for a shell."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Optional, Union
+
+from ortkit.records.facts import Facts
+from ortkit.util import paths
+
+
+class Run(NamedTuple):
+    words: Sequence[str]
+
+
+class Ortkit(NamedTuple):
+    """A command of ortkit's own."""
+
+    launcher: Sequence[str]
+    """The words that start ortkit."""
+    arguments: Sequence[str]
+    wrapper: Sequence[str] = ()
+    """A program to run it under, such as `srun`."""
+
+
+class SetVariable(NamedTuple):
+    name: str
+    value: str
+    """An empty value unsets it."""
+
+
+class PrependToVariable(NamedTuple):
+    name: str
+    value: str
+    separator: str
+
+
+class Move(NamedTuple):
+    """A renaming, never over another file."""
+
+    source: str
+    destination: str
+
+
+class RemoveFolders(NamedTuple):
+    folders: Sequence[str]
+
+
+class CopyInto(NamedTuple):
+    folder: str
+    files: Sequence[str]
+
+
+class Activate(NamedTuple):
+    environment: str
+
+
+Step = Union[Run, Ortkit, SetVariable, PrependToVariable, Move, RemoveFolders, CopyInto, Activate, str]
+"""A `str` is shown as it is, so it must be right in every shell that it can reach."""
+
+
+def run(*words: str) -> Run:
+    return Run(words)
+
+
+def as_root(facts: Facts, *words: str) -> Run:
+    return Run(words if facts.host.user == "root" else ("sudo", *words))
+
+
+def conda(facts: Facts, *words: str) -> Run:
+    return run("conda", "install", "--prefix", facts.interpreter.prefix, "-c", "conda-forge", *words)
+
+
+def doctor(facts: Facts, *options: str) -> Ortkit:
+    return _ortkit(facts, "doctor", *options)
+
+
+def fix(facts: Facts, *options: str) -> Ortkit:
+    return _ortkit(facts, "fix", *_assumptions(facts), *options)
+
+
+def plan(facts: Facts, *options: str) -> Ortkit:
+    return _ortkit(facts, "plan", *_assumptions(facts), *options)
+
+
+def undo(facts: Facts) -> Ortkit:
+    return Ortkit(facts.host.ortkit, ("fix", "--python", facts.interpreter.executable, "--undo"))
+
+
+def put_first_on_path(facts: Facts, folders: Iterable[str]) -> PrependToVariable:
+    here = facts.interpreter
+    return PrependToVariable(here.library_variable, here.path_separator.join(folders), here.path_separator)
+
+
+def take_off_path(facts: Facts, *folders: str) -> SetVariable:
+    return _without(facts, facts.interpreter.library_variable, facts.interpreter.library_path, folders)
+
+
+def take_off_python_path(facts: Facts, *folders: str) -> SetVariable:
+    return _without(facts, "PYTHONPATH", facts.interpreter.python_path, folders)
+
+
+def _without(facts: Facts, variable: str, value: Optional[str], folders: Sequence[str]) -> SetVariable:
+    here = facts.interpreter
+    entries = (value or "").replace(";", here.path_separator).split(here.path_separator)
+    kept = [entry for entry in entries if not any(paths.same(paths.join(here.folder, entry), f) for f in folders)]
+    return SetVariable(variable, here.path_separator.join(kept) if any(kept) else "")
+
+
+def _assumptions(facts: Facts) -> list[str]:
+    options = ["--assume-driver", facts.assumed_driver] if facts.assumed_driver else []
+    for gpu in facts.assumed_gpus:
+        options += ["--assume-gpu", gpu.name]
+    return options
+
+
+def _ortkit(facts: Facts, verb: str, *options: str) -> Ortkit:
+    provider = () if facts.provider == "cuda" else ("--provider", facts.provider)
+    return Ortkit(facts.host.ortkit, (verb, "--python", facts.interpreter.executable, *provider, *options))
