@@ -160,3 +160,35 @@ def test_python_s_options_are_told_from_their_values(options):
         assert rewritten is None
     else:
         assert rewritten[-4:] == [f"{BOOT}/sitecustomize.py", "-c", "code", "-I"]
+
+
+def test_the_child_of_a_nested_run_is_left_to_that_run():
+    """Its settings may be those of another release, which this release's guard can't read."""
+    show = "import os; print(os.environ['PYTHONPATH'])"
+    theirs = {"ORTKIT_RUN": "{}", "PYTHONPATH": "their-guard"}
+    nested = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {show!r}], env={theirs})"
+    assert run(*RUN, sys.executable, "-c", nested, check=True).stdout == "their-guard\n"
+
+
+@pytest.mark.parametrize(
+    ("folder", "device"),
+    [
+        ("onnxruntime_gpu-1.23.2.dist-info", "cuda"),
+        ("ort_nightly_directml-1.17.0.dist-info", "dml"),
+        ("onnxruntime_webgpu-1.24.0.dist-info", "webgpu"),
+        ("onnxruntime-1.23.2.dist-info", "None"),
+    ],
+)
+def test_the_guard_knows_builds_and_providers_from_the_table(tmp_path, folder, device):
+    (tmp_path / folder).mkdir()
+    program = """
+import sys
+from _ortkit_run.guard import patch_import, requested
+sys.path[:] = [""]
+providers = ["DnnlExecutionProvider", "OpenVINOExecutionProvider", "NewExecutionProvider"]
+print(patch_import._installed_gpu_device())
+for kind in ("CPU", "GPU.1"):
+    print(*requested.RequestedProviders.of(providers, [{}, {"device_type": kind}]).gpus)
+"""
+    lines = run(*RUN, sys.executable, "-c", program, folder=tmp_path, check=True).stdout.splitlines()
+    assert lines == [device, "NewExecutionProvider", "OpenVINOExecutionProvider NewExecutionProvider"]

@@ -52,7 +52,7 @@ def _row(session: SessionEntry, times: int) -> tuple[str, str, str]:
 
 
 def _say(text: str) -> None:
-    """A closed stderr must not cost the program its exit status."""
+    """Prints to stderr. If that is closed, the program must not lose its exit status."""
     try:
         if sys.stderr is not None:
             print("ortkit:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)

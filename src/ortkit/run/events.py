@@ -1,4 +1,4 @@
-"""What the guards have reported, from every process of the program."""
+"""Collects what the guard reports from every process of the program."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class EventLog:
         self._record({"unguarded": f"{command!r}: {reason}. {cure}"})
 
     def take_notices(self, older_than: float) -> list[str]:
-        """Each finding and warning once, however many sessions and processes have met it."""
+        """Returns the findings and warnings that are due, each once, however many sessions have met it."""
         due = [subject for subject, since in self._since.items() if time.monotonic() - since >= older_than]
         self._since = {subject: since for subject, since in self._since.items() if subject not in due}
         return [self._notices[subject] for subject in due]
@@ -91,6 +91,6 @@ def _new_file() -> str:
 
 
 def _temporary_folders() -> Iterator[str]:
-    """`tempfile` is slow to import, and its last resort is the program's folder."""
+    """Yields the folders to try. `tempfile` is slow to import, and its last resort is the program's folder."""
     yield from filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
     yield from ("/tmp", "/var/tmp", "/dev/shm")

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ortkit.catalog.devices import Device, named
+from ortkit.catalog.providers import Device, device_named
 from ortkit.records.packages import Interpreter
 from ortkit.runtime import loading
 from ortkit.runtime.preflight import Inspection
@@ -31,11 +31,11 @@ def main() -> None:
 
 
 def _linked_by_the_import(interpreter: Interpreter) -> _Answer:
-    return {"libraries": loading.linked_by_the_import(Inspection(named("cpu"), interpreter))}
+    return {"libraries": loading.linked_by_the_import(Inspection(device_named("cpu"), interpreter))}
 
 
 def _libraries(interpreter: Interpreter, devices: Sequence[str]) -> _Answer:
-    """Those of the last device, as `Session` would choose and prove them; and those of the others that are complete."""
+    """Returns the last device's libraries, chosen and proven as by `Session`, and the others' where complete."""
     *optional, required = (Inspection(_device(name), interpreter) for name in devices)
     paths, needs_proof = loading.libraries_to_load(required)
     if needs_proof:
@@ -65,7 +65,7 @@ def _package(interpreter: Interpreter, device: str, probe: bool) -> _Answer:
 
 def _device(text: str) -> Device:
     name, _, number = text.partition(":")
-    return named(name)._replace(number=int(number) if number.isdecimal() else None)
+    return device_named(name)._replace(number=int(number) if number.isdecimal() else None)
 
 
 def _finding(findings: Sequence[Finding]) -> _Answer:

@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 if sys.platform == "win32":
 
@@ -26,14 +26,14 @@ else:
     import resource
 
     from ortkit.run import signals
-
-    _SET_PARENT_DEATH_SIGNAL = 1
+    from ortkit.util.signals import parent_death_hook
 
     def start(command: Sequence[str], variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
-        prctl, restore_signals = _prctl(), signals.block()
+        die_with_parent, restore_signals = parent_death_hook(), signals.block()
 
         def in_child() -> None:
-            prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))  # the one signal that can't be passed on
+            if die_with_parent:
+                die_with_parent()  # SIGKILL is the one signal that can't be passed on
             restore_signals()
 
         program = subprocess.Popen(command, env=variables, close_fds=False, preexec_fn=in_child)
@@ -56,10 +56,3 @@ else:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         os.kill(os.getpid(), -status)
         return 128 - status  # a container's first process is immune
-
-    def _prctl() -> Callable[..., object]:
-        with contextlib.suppress(ImportError, OSError, AttributeError):
-            import ctypes
-
-            return ctypes.CDLL(None).prctl
-        return lambda *_: None

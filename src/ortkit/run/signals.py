@@ -37,7 +37,7 @@ def block() -> Callable[[], None]:
 
 
 def wait_for(program: int) -> int:
-    """Returns its exit status, negative for a signal. Job control stops this process when it has stopped that."""
+    """Returns the program's exit status, negative for a signal. Job control stops this process once it has stopped."""
     witness, is_stopped, is_asked_to_stop = _start_witness(), False, False
     while True:
         changed, status = os.waitpid(program, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
@@ -66,7 +66,10 @@ def _take_pending(among: Set[int] = _PASSED_ON) -> list[int]:
 
 
 def _signals_sent_to_group(witness: subprocess.Popen[bytes] | None) -> tuple[subprocess.Popen[bytes] | None, set[int]]:
-    """The witness from now on, as nothing clears a pending signal; and what the group has got."""
+    """Returns the witness to use from now on, and the signals that the whole group has got.
+
+    Nothing clears a pending signal, so a witness that has seen one is replaced.
+    """
     if witness is None:
         return None, set(_FROM_A_TERMINAL if os.isatty(2) else ())
     if not _pending_for(witness.pid):
@@ -78,7 +81,7 @@ def _signals_sent_to_group(witness: subprocess.Popen[bytes] | None) -> tuple[sub
 
 
 def _start_witness() -> subprocess.Popen[bytes] | None:
-    """It inherits the blocked signals, and ends when this process does, which closes its input."""
+    """Starts a process that inherits the blocked signals, and ends when our exit closes its input."""
     quiet = subprocess.DEVNULL
     with contextlib.suppress(OSError):
         if _pending_for(os.getpid()) is not None:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from ortkit.catalog.providers import DEVICES
 from ortkit.errors import InputError
 from ortkit.run import program
 from ortkit.run.events import EventLog
@@ -23,8 +24,8 @@ _LONGEST_COMMAND = 160
 
 
 def supervise(command: Sequence[str], allow_cpu: bool, events: EventLog, say: Callable[[str], None]) -> int:
-    """Returns the program's status, negative for a signal. A user's program has no time limit."""
-    settings = json.dumps({"ledger": events.paths, "allow_cpu": allow_cpu, "adviser": _helper_command()})
+    """Runs the program, with no time limit, and returns its status, negative for a signal."""
+    settings = json.dumps(_guard_settings(events, allow_cpu))
     command, variables = commands.without_env(command, {**os.environ, VARIABLE: settings})
     variables = commands.with_guard(variables, settings)
     try:
@@ -42,27 +43,46 @@ def supervise(command: Sequence[str], allow_cpu: bool, events: EventLog, say: Ca
     return status
 
 
+def _guard_settings(events: EventLog, allow_cpu: bool) -> dict[str, object]:
+    """Returns all that the guard needs, since it can't import ortkit.
+
+    Under an outer `ortkit run` of release 0.1, that release's guard reads the first three keys.
+    """
+    devices = list(DEVICES.values())[::-1]  # so that CUDA, which TensorRT rests on, has the last word
+    accelerators = [device for device in devices if device.is_accelerator]
+    return {
+        "ledger": events.paths,
+        "adviser": _helper_command(),
+        "allow_cpu": allow_cpu,
+        "cpu_devices": [device.name for device in devices if not device.is_accelerator],
+        "accelerator_options": {d.name: d.accelerator_option for d in accelerators if d.accelerator_option},
+        "cuda_providers": [device.provider for device in devices if device.needs_cuda_libraries],
+        "gpu_builds": {build: device.name for device in accelerators for build in device.builds},
+    }
+
+
 def _follow(
     unguarded: UnguardedProcesses, events: EventLog, say: Callable[[str], None], ended: threading.Event
 ) -> None:
     start, has_ended = time.monotonic(), False
     while not has_ended:
         has_ended = ended.wait(min(_SHORTEST_PAUSE + (time.monotonic() - start) / 100, _LONGEST_PAUSE))
-        for command in () if has_ended else unguarded.find_new():
-            events.note_unguarded(command[:_LONGEST_COMMAND])
+        if not has_ended:
+            for command in unguarded.find_new():
+                events.note_unguarded(command[:_LONGEST_COMMAND])
         events.read()
         for notice in events.take_notices(older_than=0 if has_ended else _NOTICE_SECONDS):
             say(notice)
 
 
 def _helper_command() -> list[str]:
-    """Isolated, as it gets the variables of the program. It takes ortkit and its dependencies from where they are."""
+    """Returns the command of `ortkit.run.helper`: isolated, since it is given the program's variables."""
     home = os.path.abspath(os.path.join(__file__, os.pardir, os.pardir, os.pardir))
     return [sys.executable, "-I", "-S", "-c", _HELPER, *dict.fromkeys([home, *map(os.path.abspath, sys.path[1:])])]
 
 
 def _on_path(name: str) -> str:
-    """Left to itself, Windows would take `python` from the folder of the Python that runs ortkit."""
+    """Returns the program that PATH gives. Left to itself, Windows would take `python` from beside ortkit's."""
     if sys.platform != "win32":
         return name
     import shutil
@@ -73,4 +93,6 @@ def _on_path(name: str) -> str:
 def _hint(name: str) -> str:
     if name.endswith(".py") and os.path.isfile(name):
         return " (name the interpreter too, as in: ortkit run -- python SCRIPT)"
-    return " (give each word of the command by itself, without quotes around the whole)" if " " in name else ""
+    if " " in name:
+        return " (give each word of the command by itself, without quotes around the whole)"
+    return ""

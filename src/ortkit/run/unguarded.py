@@ -18,7 +18,7 @@ class UnguardedProcesses:
         self._descendants, self._seen, self._examined = {program}, {program}, set[int]()
 
     def find_new(self) -> Iterator[str]:
-        """The command line of each that has not been named yet."""
+        """Yields the command line of each unguarded process that has not been named yet."""
         self._update_descendants()
         for process in self._descendants - self._examined:
             mapped = _read(process, "maps")

@@ -1,4 +1,4 @@
-"""Joins a Ray cluster and sends the errand to each of its nodes. Ray is noisy and can hang, so this is a job."""
+"""Joins a Ray cluster and runs `ray_worker` on each of its nodes. Ray is noisy and can hang, so this is a job."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a Ray worker does for `ortkit doctor --ray`. It travels by value, as the node need not have ortkit."""
+"""The task that a Ray worker runs for `ortkit doctor --ray`. It is pickled by value: a node need not have ortkit."""
 
 from __future__ import annotations
 

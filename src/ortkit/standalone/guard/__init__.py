@@ -1,4 +1,4 @@
-"""What `ortkit run` puts into each Python process of a program. Until a module below is imported, it only waits."""
+"""The guard: hooks that `ortkit run` puts into each Python process, idle until a module in `_HOOKS` is imported."""
 
 import os
 import sys

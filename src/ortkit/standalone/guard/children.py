@@ -25,7 +25,7 @@ def import_subprocess(module: Any, execute: Callable[[], None]) -> None:
 
 
 def import_multiprocessing(module: Any, execute: Callable[[], None]) -> None:
-    """It hands the interpreter's options on to the workers that it spawns."""
+    """Guards the workers that `multiprocessing` spawns, to which it hands the interpreter's options on."""
     execute()
     spawn = module.spawnv_passfds
 
@@ -36,13 +36,14 @@ def import_multiprocessing(module: Any, execute: Callable[[], None]) -> None:
 
 
 def _guarded(command: Any, variables: Any, folder: Any) -> tuple[Any, Any]:
-    """Arguments that this can't read are for `subprocess` to refuse."""
+    """Returns a child's command and variables with the guard. What it can't read is left for `subprocess` to refuse."""
     try:
         words = list(map(os.fsdecode, command if isinstance(command, (list, tuple)) else [command]))
         given = os.environ if variables is None else variables
         given, where = {os.fsdecode(name): os.fsdecode(given[name]) for name in given}, os.fsdecode(folder or "")
         program, assigned = commands.without_env(words, given)
-        python = commands.as_python(program, assigned, where) if given.get(VARIABLE) != "" else None
+        is_ours = given.get(VARIABLE, SETTINGS) == SETTINGS  # not opted out, nor under an `ortkit run` of its own
+        python = commands.as_python(program, assigned, where) if is_ours else None
     except (TypeError, ValueError, IndexError):
         python = None
     if python is None:

@@ -1,4 +1,4 @@
-"""The guard's two links to `ortkit run`: a file that it appends to, and an adviser that runs in ortkit's Python."""
+"""The guard's two links to `ortkit run`: the event log, and a helper process that runs in ortkit's own Python."""
 
 from __future__ import annotations
 
@@ -10,12 +10,16 @@ from typing import Any
 from . import SETTINGS, VARIABLE, commands
 
 _HELPER_SECONDS = 300
-_settings = json.loads(SETTINGS)
+_settings = json.loads(SETTINGS)  # written by `ortkit.run.supervision`
 ALLOWS_CPU: bool = _settings["allow_cpu"]
+CPU_DEVICES: list[str] = _settings["cpu_devices"]
+ACCELERATOR_OPTIONS: dict[str, list[str]] = _settings["accelerator_options"]
+CUDA_PROVIDERS: list[str] = _settings["cuda_providers"]
+GPU_BUILDS: dict[str, str] = _settings["gpu_builds"]
 
 
 def report(**event: Any) -> None:
-    """A process that has outlived `ortkit run`, or lost the right to its file, prints the finding itself."""
+    """Appends an event to the log. A process that can no longer reach the log prints the finding itself."""
     name, *links = _settings["ledger"]
     for path in (name, *links):
         with contextlib.suppress(OSError):
@@ -33,11 +37,13 @@ def report(**event: Any) -> None:
 
 
 def model_label(model: Any) -> str:
-    return os.fspath(model) if isinstance(model, (str, os.PathLike)) else f"({len(model or b''):,} bytes in memory)"
+    if isinstance(model, (str, os.PathLike)):
+        return os.fspath(model)
+    return f"({len(model or b''):,} bytes in memory)"
 
 
 def ask(question: str, **details: Any) -> dict[str, Any]:
-    """The adviser's answer about this process, or an empty one if it can't give any."""
+    """Returns the helper's answer to a question about this process, or an empty one if it can't give any."""
     import subprocess
 
     from .. import describe

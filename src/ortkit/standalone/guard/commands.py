@@ -1,4 +1,4 @@
-"""What a command and its variables must become for its Python to start the guard."""
+"""Rewrites a command and its variables so that its Python starts the guard."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def without_env(command: Sequence[str], variables: Mapping[str, str]) -> tuple[S
 
 
 def as_python(command: Sequence[str], variables: Mapping[str, str], folder: str = "") -> list[str] | None:
-    """The command with its interpreter spelled out, if it is Python or a script whose first line names Python."""
+    """Returns the command with its interpreter spelled out, or None unless it is Python or a Python script."""
     program = _find(command[0], variables, folder)
     if program is None:
         return None
@@ -53,7 +53,7 @@ def as_python(command: Sequence[str], variables: Mapping[str, str], folder: str 
 
 
 def through_boot(python: Sequence[str], folder: str = "") -> list[str] | None:
-    """If this Python command would ignore PYTHONPATH, one with the same options that starts the guard itself."""
+    """Returns a command with the same options that starts the guard itself, if this one would ignore PYTHONPATH."""
     options, program = _split(python[1:])
     letters = {letter for option in options if option[0] == "-" and option[1] not in "-WX" for letter in option}
     if not (letters & _IGNORE_THE_GUARD or _has_path_file(python[0])) or "x" in letters:
@@ -65,7 +65,7 @@ def through_boot(python: Sequence[str], folder: str = "") -> list[str] | None:
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Python's own options, with each value joined to its letter; and the rest, from `-c`, `-m` or the script on."""
+    """Returns Python's own options, each value joined to its letter; and the rest, from `-c`, `-m` or the script on."""
     options, rest = [], list(arguments)
     while rest and rest[0].startswith("-") and rest[0] != "-":
         word = rest.pop(0)
@@ -101,7 +101,7 @@ def _is_python(program: str) -> bool:
 
 
 def _has_path_file(python: str) -> bool:
-    """A `._pth` file beside it isolates an interpreter, such as the embedded one that ComfyUI ships."""
+    """Tells whether a `._pth` file isolates the interpreter, as it does the embedded one that ComfyUI ships."""
     try:
         return os.name == "nt" and any(name.endswith("._pth") for name in os.listdir(os.path.dirname(python)))
     except OSError:

@@ -1,4 +1,4 @@
-"""Sees `import onnxruntime` through, and puts the guard into the package."""
+"""Patches `import onnxruntime`: loads what the import needs, reports why it fails, and makes sessions strict."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import functools
 import mmap
 import os
-import re
 import sys
 from typing import Any, Callable
 
@@ -14,7 +13,6 @@ from .. import providers
 from . import client, patch_session
 from .requested import is_gpu
 
-_GPU_FLAVOUR = re.compile(r"(?:onnxruntime|ort_nightly)_(gpu|directml|openvino|rocm|migraphx|qnn|cann)-.+-info")
 _DEVICE_QUERIES = ("get_available_providers", "get_device")
 
 
@@ -38,14 +36,17 @@ def import_guarded(ort: Any, execute: Callable[[], None]) -> None:
 
 @functools.lru_cache(maxsize=None)
 def _mark_this_process() -> object:
-    """A mapping of this file, which a fork keeps and an exec drops, as they do the guard. See `launch.strays`."""
+    """Maps this file into memory, which is how `ortkit.run.unguarded` recognises a guarded process.
+
+    A fork keeps the mapping and an exec drops it, as they do the guard.
+    """
     with contextlib.suppress(OSError), open(__file__, "rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if sys.platform == "linux" else None
     return None
 
 
 def _import_with_libraries(execute: Callable[[], None]) -> None:
-    """The native module of some builds links the CUDA runtime."""
+    """Imports the package, loading the CUDA runtime first if its native module turns out to link that."""
     try:
         execute()
     except ImportError:
@@ -58,7 +59,7 @@ def _import_with_libraries(execute: Callable[[], None]) -> None:
 
 @functools.lru_cache(maxsize=None)
 def _report_unusable() -> None:
-    finding = client.ask("package", device=_gpu_flavour() or "cpu", probe=True).get("finding")
+    finding = client.ask("package", device=_installed_gpu_device() or "cpu", probe=True).get("finding")
     client.report(finding=finding, context="the program imports an onnxruntime that does not work.\n")
 
 
@@ -73,17 +74,19 @@ def _reporting_lost_gpu(function: Callable[[], Any]) -> Callable[[], Any]:
 
 @functools.lru_cache(maxsize=None)
 def _report_lost_gpu() -> None:
-    """The program is about to choose the CPU. If a GPU build is installed, that was not its user's choice."""
-    flavour = _gpu_flavour()
-    if flavour:
-        finding = client.ask("package", device=flavour, probe=False).get("finding")
+    """Reports why no GPU provider is offered, if a GPU build is installed: the program is about to choose the CPU."""
+    device = _installed_gpu_device()
+    if device:
+        finding = client.ask("package", device=device, probe=False).get("finding")
         client.report(finding=finding, context="the program looks for a GPU provider, and is offered none.\n")
 
 
-def _gpu_flavour() -> str | None:
-    """Such as `gpu` or `directml`, each of which is also the name of its device."""
+def _installed_gpu_device() -> str | None:
+    """Returns the device of an installed GPU build, such as `cuda` for onnxruntime-gpu."""
     for folder in sys.path:
         with contextlib.suppress(OSError, TypeError, ValueError):
-            for match in filter(None, map(_GPU_FLAVOUR.fullmatch, os.listdir(folder or "."))):
-                return match[1]
+            for name in os.listdir(folder or "."):
+                build = name.partition("-")[0].replace("ort_nightly", "onnxruntime").replace("_", "-")
+                if name.endswith("-info") and build in client.GPU_BUILDS:
+                    return client.GPU_BUILDS[build]
     return None

@@ -1,4 +1,4 @@
-"""A program's own `ortkit.Session` is strict already. What it refuses is only reported."""
+"""Patches a program's own `ortkit.Session`, which is strict already, to report what it refuses."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from typing import Any, Callable, Dict
 
 from .. import providers
 from . import client
-from .requested import CPU, CUDA, TENSORRT, RequestedProviders, is_gpu
+from .requested import CPU, CUDA, RequestedProviders, is_gpu
 
 _Finding = Dict[str, str]
 _TENSOR_MAKERS = ("ortvalue_from_numpy", "ortvalue_from_shape_and_type")
@@ -48,9 +48,12 @@ class _SessionAttempt:
         self._requested: RequestedProviders = session._ortkit_requested
 
     def make(self, create: Callable[[Any, Any], None]) -> None:
+        """Creates the session, reports what it got, and raises if that is the CPU in place of a GPU."""
         if not self._requested.gpus or self._is_ortkit_session:
             create(*self._arguments)
-            return self._report() if not self._requested.gpus or self._has_a_gpu else None
+            if not self._requested.gpus or self._has_a_gpu:
+                self._report()
+            return
         finding, is_made = self._prepare(), False
         if finding is None:
             try:
@@ -63,11 +66,10 @@ class _SessionAttempt:
                     raise
             else:
                 if self._has_a_gpu:
-                    return self._report()
-                finding, is_made = (
-                    self._explain(self._retried_error or self._absence_error(), is_device_fault=True),
-                    True,
-                )
+                    self._report()
+                    return
+                is_made = True
+                finding = self._explain(self._retried_error or self._absence_error(), is_device_fault=True)
         goes_on = client.ALLOWS_CPU and (is_made or self._is_retry or self._session._enable_fallback)
         self._session.disable_fallback()
         if not is_made and (goes_on or self._is_in_use):
@@ -76,11 +78,10 @@ class _SessionAttempt:
         if not goes_on:
             assert finding is not None
             raise RuntimeError(f"ortkit refuses the CPU: {finding['message']} [{finding['code']}]") from None
-        return None
 
     @property
     def _is_ortkit_session(self) -> bool:
-        """A `Session`, or the second one that a binding makes of it, whose failure to capture is no lost GPU."""
+        """Tells whether ortkit made the session, and so checks it itself. A failure to capture is no lost GPU."""
         modules = ("ortkit.standalone.providers", "ortkit.target.providers")  # the latter in ortkit 0.1
         return any(base.__module__ in modules for base in type(self._session).__mro__)
 
@@ -94,19 +95,17 @@ class _SessionAttempt:
 
     def _prepare(self) -> _Finding | None:
         """Loads what the providers need. Returns a finding if asking for them is known to be futile, or unsafe."""
-        offered = self._ort.get_available_providers()
-        for name in self._requested.gpus:
+        offered, gpus = self._ort.get_available_providers(), self._requested.gpus
+        for name in gpus:
             if name not in offered:
                 _register(self._ort, name)
-        nvidia = [
-            self._requested.gpus[name] for name in (TENSORRT, CUDA) if name in self._requested.gpus and name in offered
-        ]
+        nvidia = [gpus[name] for name in client.CUDA_PROVIDERS if name in gpus and name in offered]
         finding = _load(*nvidia) if nvidia else None
-        has_another = any(name in offered for name in set(self._requested.gpus) - {TENSORRT, CUDA})
+        has_another = any(name in offered and name not in client.CUDA_PROVIDERS for name in gpus)
         return None if has_another else finding
 
     def _will_try_another_gpu(self, error: Exception) -> bool:
-        """Without TensorRT, ONNX Runtime goes on with CUDA."""
+        """Tells whether ONNX Runtime will retry on another GPU provider, as with CUDA after TensorRT."""
         if self._is_in_use or self._is_retry or not isinstance(error, (ValueError, RuntimeError)):
             return False
         others = set(getattr(self._session, "_fallback_providers", ())) - {next(iter(self._requested.gpus))}
@@ -143,7 +142,7 @@ def _register(ort: Any, provider: str) -> None:
 
 @functools.lru_cache(maxsize=None)
 def _load(*devices: str) -> _Finding | None:
-    """The last device is the one that has to work."""
+    """Loads the devices' libraries. Returns a finding if those of the last, which has to work, can't be had."""
     answer = client.ask("libraries", devices=devices)
     if answer.get("finding") is None:
         _loaded.extend(answer.get("libraries", ()))
@@ -164,7 +163,7 @@ def _explanation(device: str, error: str, is_device_fault: bool) -> _Finding | N
 
 
 def _load_for_early_tensors(ort: Any) -> Callable[[], None]:
-    """A program may put a tensor on the GPU before its first session. Returns the function that ends this watch."""
+    """Makes a tensor put on the GPU before any session load CUDA. Returns the function that undoes this."""
     makers = {name: vars(ort.OrtValue)[name] for name in _TENSOR_MAKERS if CUDA in ort.get_available_providers()}
 
     def unwatch() -> None:

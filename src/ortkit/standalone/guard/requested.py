@@ -1,11 +1,12 @@
-"""What a program's `providers` ask for. It is read leniently, as ONNX Runtime answers a slip with the CPU."""
+"""Reads a program's `providers` argument, leniently, because ONNX Runtime answers a mistake with the CPU."""
 
 from __future__ import annotations
 
 from typing import Any, Collection, Iterable, Mapping, NamedTuple
 
-CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
-_USE_NO_GPU = ("cpu", "azure", "dnnl", "xnnpack", "acl", "armnn")
+from . import client
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class RequestedProviders(NamedTuple):
@@ -15,7 +16,9 @@ class RequestedProviders(NamedTuple):
 
     @classmethod
     def of(cls, providers: object, provider_options: object) -> RequestedProviders:
-        entries = [providers] if isinstance(providers, str) else providers if isinstance(providers, Iterable) else []
+        if isinstance(providers, str):
+            providers = [providers]
+        entries = providers if isinstance(providers, Iterable) else []
         shared = provider_options if isinstance(provider_options, (list, tuple)) else ()
         names, gpus = [], {}
         for place, entry in enumerate(entries):
@@ -28,13 +31,14 @@ class RequestedProviders(NamedTuple):
         return cls(tuple(names), gpus)
 
     def to_diagnose(self, offered: Collection[str]) -> str:
-        """The GPU provider to diagnose: one that the build has, and CUDA before TensorRT, which rests on it."""
+        """Returns the GPU provider to diagnose: one that the build has, and CUDA before those that rest on it."""
         return min(self.gpus, key=lambda name: (name not in offered, name != CUDA))
 
 
 def is_gpu(provider: str, settings: Mapping[Any, Any] | None = None) -> bool:
-    """Any accelerator counts, known or not. OpenVINO is one only if its settings say so."""
+    """Tells whether a provider, known or not, uses an accelerator. For some, such as OpenVINO, `settings` decide."""
     name = provider.lower().replace("executionprovider", "")
-    if name == "openvino":
-        return settings is None or any(kind in str(settings.get("device_type")) for kind in ("GPU", "NPU"))
-    return name not in _USE_NO_GPU
+    if name in client.ACCELERATOR_OPTIONS and settings is not None:
+        option, *accelerators = client.ACCELERATOR_OPTIONS[name]
+        return any(kind in str(settings.get(option)) for kind in accelerators)
+    return name not in client.CPU_DEVICES

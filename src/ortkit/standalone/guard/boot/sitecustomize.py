@@ -14,7 +14,7 @@ _OLDEST_PYTHON = (3, 8)
 
 def _start_guard():
     # type: () -> None
-    """`ortkit.standalone` is loaded under a name of its own: the environment may have another ortkit, or none."""
+    """Loads `ortkit.standalone` under a name of its own: the environment may have another ortkit, or none."""
     if _PACKAGE not in sys.modules:
         package = sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
         package.__path__ = [os.path.dirname(os.path.dirname(_HERE))]
