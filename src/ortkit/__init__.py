@@ -38,7 +38,7 @@ __all__ = [
 ]
 
 # Imported on first use: `import ortkit` must work, and be quick, where ONNX Runtime is broken.
-_HOMES = {
+_MODULES = {
     "Binding": "runtime.binding.binding",
     "Finding": "records.findings",
     "QuantizationReport": "quantization.report",
@@ -55,9 +55,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
         return value
 
 

@@ -19,10 +19,10 @@ from ortkit.runtime.binding.binding import Binding
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.ordering import Sync, order_for
 from ortkit.runtime.binding.run_options import NO_GRAPH, graph_of, run_options
-from ortkit.runtime.binding.session_config import Recipe
-from ortkit.runtime.binding.signature import Port
-from ortkit.runtime.binding.tensors import Destination, Given, readable, writable
-from ortkit.runtime.binding.validated_path import CheckedCalls
+from ortkit.runtime.binding.session_config import SessionConfig
+from ortkit.runtime.binding.signature import TensorSpec
+from ortkit.runtime.binding.tensors import Destination, UserTensor, readable, writable
+from ortkit.runtime.binding.validated_path import ValidatedPath
 
 __all__ = ["CudaSession", "GpuBinding", "GpuBindingManager"]
 
@@ -39,11 +39,11 @@ class CudaSession:
         self.input_tensors: OrderedDict[str, Any] = OrderedDict()
         self.output_tensors: OrderedDict[str, Any] = OrderedDict()
         self.buffer_sharing: dict[str, str] = {}
-        recipe = Recipe.of(ort_session)
-        self._engine, self._captures = Engine.of(ort_session, recipe), enable_cuda_graph and recipe.captures
+        config = SessionConfig.of(ort_session)
+        self._engine, self._captures = Engine.of(ort_session, config), enable_cuda_graph and config.captures
         self._feed: dict[str, Any] = {}
         self._bound_outputs: dict[str, Any] = {}
-        self._binding: tuple[Binding, CheckedCalls] | None = None
+        self._binding: tuple[Binding, ValidatedPath] | None = None
         self._lock = threading.Lock()
 
     def set_buffer_sharing(self, input_name: str, output_name: str) -> None:
@@ -82,7 +82,7 @@ class CudaSession:
         sync = Sync(by_stream=not synchronize)
         if run_options is None or graph_of(run_options) == NO_GRAPH:
             return self._infer(feed_dict, run_options, sync)
-        if self._engine.recipe.captures and not self._captures:
+        if self._engine.config.captures and not self._captures:
             expected = "gpu_graph_id -1, since the session captures graphs and enable_cuda_graph is off"
             raise BindingError("run_options", expected, str(graph_of(run_options)))
         return self._infer(feed_dict, None if self._captures else run_options, sync)
@@ -114,15 +114,15 @@ class CudaSession:
         engine, given, statics = self._engine, {}, {}
         with engine.lock:
             for name, tensor in feed.items():
-                port = engine.signature.input(name)
+                spec = engine.signature.input(name)
                 if name not in self.input_tensors:
-                    raise port.error("a shape given to allocate_buffers, for a graph", "none")
-                given[name] = Given.at(engine, port, _ranked(port, tensor))
-                statics[name] = writable(engine, port, _ranked(port, self.input_tensors[name]))
-                _require_shape(port, statics[name].view.shape, given[name].view.shape)
-            places = {name: static.view.place for name, static in statics.items()}
+                    raise spec.error("a shape given to allocate_buffers, for a graph", "none")
+                given[name] = UserTensor.validate(engine, spec, _ranked(spec, tensor))
+                statics[name] = writable(engine, spec, _ranked(spec, self.input_tensors[name]))
+                _require_shape(spec, statics[name].view.shape, given[name].view.shape)
+            devices = {name: static.view.device for name, static in statics.items()}
             tensors = [*statics.values(), *given.values()]
-            with order_for(engine, sync, tensors, Destination.of(tensors), places) as order:
+            with order_for(engine, sync, tensors, Destination.of(tensors), devices) as order:
                 views = {name: readable(order, engine.signature.inputs[name], one) for name, one in given.items()}
                 changed = (name for name in views if views[name].address != statics[name].view.address)
                 order.copy([(views[name], statics[name].view) for name in changed])
@@ -139,18 +139,18 @@ class CudaSession:
         calls.use(sync)
         return binding
 
-    def _calls(self, sync: Sync, max_graphs: int) -> CheckedCalls:
+    def _calls(self, sync: Sync, max_graphs: int) -> ValidatedPath:
         if not self.output_tensors:
             raise BindingError("allocate_buffers", f"a shape for one of {self.output_names}", "none")
-        return CheckedCalls(self._engine, sync, self.output_tensors, max_graphs=max_graphs, wanted=self.output_tensors)
+        return ValidatedPath(self._engine, sync, self.output_tensors, max_graphs=max_graphs, wanted=self.output_tensors)
 
-    def _empty(self, port: Port, shape: Sequence[int]) -> Any:
+    def _empty(self, spec: TensorSpec, shape: Sequence[int]) -> Any:
         torch = importlib.import_module("torch")
-        if not hasattr(torch, port.element.name):
-            raise port.error("a type that PyTorch has", port.type)
+        if not hasattr(torch, spec.element.name):
+            raise spec.error("a type that PyTorch has", spec.type)
         if any(size < 0 for size in shape):
-            raise port.error("a shape with no negative size", str(tuple(shape)))
-        return torch.empty(tuple(shape), dtype=getattr(torch, port.element.name), device=self.device)
+            raise spec.error("a shape with no negative size", str(tuple(shape)))
+        return torch.empty(tuple(shape), dtype=getattr(torch, spec.element.name), device=self.device)
 
 
 class GpuBinding(CudaSession):
@@ -221,13 +221,13 @@ class GpuBindingManager:
         return GpuBinding(self.ort_session, self.device, shapes, graph != NO_GRAPH, graph, self.stream, sharing)
 
 
-def _ranked(port: Port, tensor: Any) -> Any:
+def _ranked(spec: TensorSpec, tensor: Any) -> Any:
     """The originals let a scalar and a vector of one stand for each other."""
-    if port.is_scalar and getattr(tensor, "shape", None) == (1,):
+    if spec.is_scalar and getattr(tensor, "shape", None) == (1,):
         return tensor.reshape(())
-    return tensor.reshape(1) if len(port.dims) == 1 and getattr(tensor, "ndim", None) == 0 else tensor
+    return tensor.reshape(1) if len(spec.dims) == 1 and getattr(tensor, "ndim", None) == 0 else tensor
 
 
-def _require_shape(port: Port, fixed: Sequence[int], shape: Sequence[int]) -> None:
+def _require_shape(spec: TensorSpec, fixed: Sequence[int], shape: Sequence[int]) -> None:
     if tuple(shape) != tuple(fixed):
-        raise port.error(f"the graph's shape {tuple(fixed)}", str(tuple(shape)))
+        raise spec.error(f"the graph's shape {tuple(fixed)}", str(tuple(shape)))

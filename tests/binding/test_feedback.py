@@ -64,7 +64,7 @@ def test_a_cache_grows_on_the_device_without_an_allocation_for_each_step(monkeyp
     warmed(step, token)
     places, (cache,) = [], step._calls._feedback._caches.values()
     allocate = cache._allocate
-    monkeypatch.setattr(cache, "_allocate", lambda *request: places.append(cache.place.kind) or allocate(*request))
+    monkeypatch.setattr(cache, "_allocate", lambda *request: places.append(cache.device.kind) or allocate(*request))
     monkeypatch.setattr(step._calls, "call", None)
     for _ in range(500):
         step(token)

@@ -336,7 +336,7 @@ def test_a_session_that_is_made_anew():
     step = warmed(session.bind(), feed)
     session.set_providers(["CPUExecutionProvider"])
     gc.collect()
-    assert session._fresh_call.engine.native is session._sess
+    assert session._single_call.engine.native is session._sess
     for call in (step, session):
         assert_equal(call(feed)["y"], 2 * numbers(1, 4))
 

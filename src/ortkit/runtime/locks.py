@@ -10,7 +10,7 @@ _LOCKS = {"webgpu": threading.RLock()}  # two runs at once crash the process, ev
 NO_LOCK = contextlib.nullcontext()
 
 
-class Nested:
+class NestedLock:
     """Enters one context manager and then another. Unlike an `ExitStack`, it can be shared and used again."""
 
     def __init__(self, outer: contextlib.AbstractContextManager[Any], inner: contextlib.AbstractContextManager[Any]):

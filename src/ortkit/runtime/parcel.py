@@ -11,7 +11,7 @@ from ortkit.errors import OrtkitError
 from ortkit.runtime import weights
 from ortkit.runtime.provider_args import Provider
 from ortkit.runtime.settings import Settings
-from ortkit.runtime.source import Source
+from ortkit.runtime.source import ModelSource
 
 _ADDRESS = re.compile(r"user_compute_stream|gpu_external_|webgpuInstance|webgpuDevice|dawnProcTable")
 _FOLDER_OF_WEIGHTS = "session.model_external_initializers_file_folder_path"
@@ -31,7 +31,9 @@ class Parcel(NamedTuple):
     sync: str = "device"
 
     @classmethod
-    def of(cls, ort: Any, session: Any, source: Source, providers: list[Provider], keywords: dict[str, Any]) -> Parcel:
+    def of(
+        cls, ort: Any, session: Any, source: ModelSource, providers: list[Provider], keywords: dict[str, Any]
+    ) -> Parcel:
         """Raises `OrtkitError` for a session that would not be the same when made again."""
         given, settings = source.unchanged(), Settings.of(ort, session.get_session_options())
         content, path = (_read(given), given) if isinstance(given, str) else (given, None)

@@ -17,7 +17,7 @@ _RUNS_NO_NODES = "AzureExecutionProvider"  # every CPU wheel lists it first
 Provider = tuple[str, dict[str, Any]]
 
 
-class Request(NamedTuple):
+class ProviderRequest(NamedTuple):
     device: Device
     providers: list[Provider]
     """The first one is required."""
@@ -35,7 +35,7 @@ def resolve(device: object) -> Device:
     return auto_device.choose()
 
 
-def read(device: str | None, providers: object, provider_options: object) -> Request:
+def read(device: str | None, providers: object, provider_options: object) -> ProviderRequest:
     if providers is None or (isinstance(providers, (list, tuple)) and not providers):
         return _for_device(resolve("auto" if device is None else device), provider_options)
     listed = _pairs(providers, provider_options)
@@ -45,10 +45,10 @@ def read(device: str | None, providers: object, provider_options: object) -> Req
         wanted = resolve(device)
         if wanted.name != first.name or wanted.number not in (None, first.number or 0):
             raise InputError(f"device={device!r} contradicts providers, whose first is {first}: give only one of them")
-    return Request(first, listed)
+    return ProviderRequest(first, listed)
 
 
-def refuse_slips(sess_options: object, keywords: Mapping[str, object]) -> None:
+def reject_misplaced_arguments(sess_options: object, keywords: Mapping[str, object]) -> None:
     """`InferenceSession` ignores keywords that it does not know, so a slip in one of ours would mean the CPU."""
     for name in keywords:
         if name.startswith(("provider", "device", "execution_provider")):
@@ -57,7 +57,7 @@ def refuse_slips(sess_options: object, keywords: Mapping[str, object]) -> None:
         raise InputError(f"the second argument is sess_options, not {sess_options!r}: use device= or providers=")
 
 
-def _for_device(device: Device, provider_options: object) -> Request:
+def _for_device(device: Device, provider_options: object) -> ProviderRequest:
     given = (
         provider_options[0] if isinstance(provider_options, (list, tuple)) and provider_options else provider_options
     )
@@ -69,7 +69,7 @@ def _for_device(device: Device, provider_options: object) -> Request:
     device = _numbered(device, settings)
     shared = {"device_id": device.number} if device.number else {}  # naming the default, 0, draws a warning
     rest = [(name, dict(shared)) for name in device.providers[1:]]
-    return Request(device, [(device.providers[0], settings), *rest])
+    return ProviderRequest(device, [(device.providers[0], settings), *rest])
 
 
 def _pairs(providers: object, provider_options: object) -> list[Provider]:

@@ -14,8 +14,8 @@ from ortkit.catalog.devices import Device
 from ortkit.errors import BindingError, DeviceError, InputError, OrtkitError
 from ortkit.runtime import loading, placement, provider_args
 from ortkit.runtime.locks import lock_of
-from ortkit.runtime.provider_args import CPU, Provider, Request
-from ortkit.runtime.source import Source
+from ortkit.runtime.provider_args import CPU, Provider, ProviderRequest
+from ortkit.runtime.source import ModelSource
 from ortkit.standalone.providers import NoRetry, ProviderUnavailable, insist, is_model_error, release_of, route
 from ortkit.vendors.nvidia.cuda import driver
 from ortkit.vendors.nvidia.cuda import providers as cuda_providers
@@ -24,7 +24,7 @@ from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
 if TYPE_CHECKING:
     from ortkit.runtime.binding.binding import Binding
-    from ortkit.runtime.binding.single_call import FreshCall
+    from ortkit.runtime.binding.single_call import SingleCall
     from ortkit.runtime.parcel import Parcel
     from ortkit.vendors.nvidia.cuda.gpus import Gpu
 
@@ -75,17 +75,17 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         sync: str = "device",
         **keywords: Any,
     ) -> None:
-        create, of_a_subclass = super().__init__, set(vars(self))
+        create, extra_attributes = super().__init__, set(vars(self))
         model = keywords.pop("path_or_bytes", model)
-        provider_args.refuse_slips(sess_options, keywords)
+        provider_args.reject_misplaced_arguments(sess_options, keywords)
         if not (isinstance(sync, str) and sync in ("device", "stream")):
             raise InputError(f"sync is 'device' or 'stream', not {sync!r}")
-        self._source, self._keywords, self.sync = Source.of(model), keywords, sync
+        self._source, self._keywords, self.sync = ModelSource.of(model), keywords, sync
         if not providers and device is None and getattr(sess_options, "has_providers", bool)():
             self._ort = loading.import_onnxruntime()
             placement.record(self._ort, sess_options)
             create(model, sess_options, **keywords)  # devices that were added to the options never fail quietly
-            self._settle(Request(devices.named(self.get_providers()[0]), []), [])
+            self._settle(ProviderRequest(devices.named(self.get_providers()[0]), []), [])
         else:
             wanted = provider_args.read(device, providers, provider_options)
             self._ort = loading.prepare(wanted.device)
@@ -94,7 +94,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
             self._start(wanted, options, lambda routed: create(model, options, routed, **keywords))
         is_automatic = not providers and not provider_options and provider_args.is_automatic(device)
         self._may_choose_again = is_automatic and self.device == "cpu"
-        self._attributes = {*vars(self), "_attributes", "_fresh_call"} - of_a_subclass
+        self._attributes = {*vars(self), "_attributes", "_single_call"} - extra_attributes
 
     def __getstate__(self) -> tuple[Parcel, dict[str, Any]]:
         """A pickle holds the model and the options. Unpickling makes the session again, as strictly."""
@@ -106,7 +106,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         return parcel, {name: value for name, value in vars(self).items() if name not in self._attributes}
 
     def __setstate__(self, state: tuple[Parcel, dict[str, Any]]) -> None:
-        parcel, of_a_subclass = state
+        parcel, extra_attributes = state
         ort = loading.import_onnxruntime(provider_args.read(None, parcel.providers, None).device)
         model, settings = parcel.model_and_settings()
 
@@ -120,7 +120,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         make({})
         if dimensions := parcel.overridden_dimensions(self):
             make(dimensions)
-        self.__dict__.update(of_a_subclass)
+        self.__dict__.update(extra_attributes)
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """Fresh outputs by name, in the library and on the device of the model's first input. Thread-safe.
@@ -128,7 +128,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         Tensors are NumPy's, PyTorch's, CuPy's or JAX's, `OrtValue`s, or anything with DLPack. Raises `BindingError`
         for an input that is missing, unknown, or of the wrong type or shape.
         """
-        return self._fresh_call(feed)
+        return self._single_call(feed)
 
     def bind(
         self,
@@ -145,25 +145,25 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         input shapes gets a captured graph. Raises `BindingError` for what can't be bound or captured.
         """
         from ortkit.runtime.binding.binding import Binding
-        from ortkit.runtime.binding.validated_path import CheckedCalls
+        from ortkit.runtime.binding.validated_path import ValidatedPath
 
         if not isinstance(max_graphs, int) or max_graphs < 1:
             raise BindingError("max_graphs", "a positive integer", repr(max_graphs))
-        fresh = self._fresh_call
-        with fresh.engine.lock:
-            calls = CheckedCalls(fresh.engine, fresh.sync, outputs, feedback, max_graphs if graph else 0)
-        return Binding(calls, None if outputs or feedback or graph else fresh)
+        single_call = self._single_call
+        with single_call.engine.lock:
+            calls = ValidatedPath(single_call.engine, single_call.sync, outputs, feedback, max_graphs if graph else 0)
+        return Binding(calls, None if outputs or feedback or graph else single_call)
 
     @functools.cached_property
-    def _fresh_call(self) -> FreshCall:
+    def _single_call(self) -> SingleCall:
         from ortkit.runtime.binding.engine import Engine  # a session that is only `run` never needs these
         from ortkit.runtime.binding.ordering import Sync
-        from ortkit.runtime.binding.session_config import Recipe
-        from ortkit.runtime.binding.single_call import FreshCall
+        from ortkit.runtime.binding.session_config import SessionConfig
+        from ortkit.runtime.binding.single_call import SingleCall
 
         with self._lock:
-            engine = Engine.of(self, Recipe.of(self, self._source, self._started_with, self._keywords))
-        return FreshCall(engine, Sync(by_stream=self.sync == "stream" and engine.stream is not None))
+            engine = Engine.of(self, SessionConfig.of(self, self._source, self._started_with, self._keywords))
+        return SingleCall(engine, Sync(by_stream=self.sync == "stream" and engine.stream is not None))
 
     @property
     def placement(self) -> dict[str, list[str]]:
@@ -178,7 +178,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
             super().set_providers,
         )
         loading.prepare(wanted.device)
-        self.__dict__.pop("_fresh_call", None)
+        self.__dict__.pop("_single_call", None)
         try:
             self._start(wanted, options, reset)
         except Exception:
@@ -211,7 +211,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
         if self._uses_cuda and isinstance(feed, Mapping) and self._ort.OrtValue in map(type, feed.values()):
             driver.wait_for_stream(driver.DEFAULT_STREAM)
 
-    def _start(self, wanted: Request, options: Any, create: Callable[[list[Any] | None], None]) -> None:
+    def _start(self, wanted: ProviderRequest, options: Any, create: Callable[[list[Any] | None], None]) -> None:
         first, *others = wanted.providers
         wanted = wanted._replace(providers=[first, *(other for other in others if _can_join(wanted.device, other[0]))])
         gpu = cuda_providers.usable_gpu(wanted.providers)
@@ -238,7 +238,7 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
             return cuda_providers.stream_of(gpu, providers) or ComputeStream.new(gpu)
         return None
 
-    def _settle(self, obtained: Request, started_with: list[Provider]) -> None:
+    def _settle(self, obtained: ProviderRequest, started_with: list[Provider]) -> None:
         self._request, self.device, self._started_with = obtained, str(obtained.device), started_with
         gpu = cuda_providers.usable_gpu(started_with)
         self._uses_cuda = gpu is not None

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from ortkit.errors import OrtkitError
 
 
-class Source(NamedTuple):
+class ModelSource(NamedTuple):
     model: Any
     """The bytes, or an absolute path."""
     stamp: tuple[int, int] | None = None
 
     @classmethod
-    def of(cls, model: object) -> Source:
+    def of(cls, model: object) -> ModelSource:
         if not isinstance(model, (str, os.PathLike)):
             return cls(model)
         return cls(os.path.abspath(model), _stamp(model))

@@ -14,7 +14,7 @@ from typing import Any
 from onnxruntime.capi import _pybind_state as native
 
 from ortkit.runtime.binding import memory
-from ortkit.runtime.binding.views import HOST, Place, View
+from ortkit.runtime.binding.views import HOST, MemoryDevice, View
 
 Pointer = tuple[Any, Any, Any, int]
 """A tensor as ONNX Runtime takes it: the device, the type, the shape and the address."""
@@ -27,32 +27,32 @@ class Arguments:
     """The names are fixed. It keeps alive only tensors that are `OrtValue`s."""
 
     def __init__(
-        self, session: Any, inputs: Mapping[str, View], places: Mapping[str, Place], buffers: Mapping[str, View]
+        self, session: Any, inputs: Mapping[str, View], devices: Mapping[str, MemoryDevice], buffers: Mapping[str, View]
     ) -> None:
-        """The outputs in `places` are computed: into `buffers` where one is given, and else into new memory."""
+        """The outputs in `devices` are computed: into `buffers` where one is given, and else into new memory."""
         self._session = session  # its pool must outlive the values
         self._feeds, self._fetches = native.SessionIOBinding(session), native.SessionIOBinding(session)
-        self._scratch, self._any_output = native.SessionIOBinding(session), next(iter(places))
+        self._scratch, self._any_output = native.SessionIOBinding(session), next(iter(devices))
         self.set_input: Callable[[str, Any], None] = self._feeds.bind_ortvalue_output
         """Takes a name and an `OrtValue`."""
         self.set_output: Callable[..., None] = self._fetches.bind_output
         """Takes a name, and then a `Pointer`'s parts, or only the device on which to allocate."""
         self.set_output_value: Callable[[str, Any], None] = self._fetches.bind_ortvalue_output
         self.outputs = self._fetches.get_outputs()
-        """In the order of `places`. Read it by index: iterating ends in a C++ exception, which is slow."""
-        self.output_names = list(places)
+        """In the order of `devices`. Read it by index: iterating ends in a C++ exception, which is slow."""
+        self.output_names = list(devices)
         self._made = self._scratch.get_outputs()
         for name, view in inputs.items():
             self.set_input(name, self.value_of(view))
-        devices = [memory.native_device(place) for place in places.values()]
-        for name, device in zip(places, devices):
+        ort_devices = [memory.native_device(device) for device in devices.values()]
+        for name, ort_device in zip(devices, ort_devices):
             if name not in buffers:
-                self.set_output(name, device)
+                self.set_output(name, ort_device)
             elif buffers[name].value is None:
                 self.set_output(name, *pointer_to(buffers[name]))
             else:
                 self.set_output_value(name, buffers[name].value)
-        self._vectors = list(inputs), self._feeds.get_outputs(), self.output_names, self.outputs, devices
+        self._vectors = list(inputs), self._feeds.get_outputs(), self.output_names, self.outputs, ort_devices
 
     def __del__(self) -> None:
         """An output's value may hold its vector, and must not hold every other tensor through that."""
@@ -68,9 +68,9 @@ class Arguments:
     def value_of(self, view: View) -> Any:
         return self.value_at(*pointer_to(view)) if view.value is None else view.value
 
-    def value_at(self, device: Any, type: Any, shape: Any, address: int) -> Any:
+    def value_at(self, ort_device: Any, type: Any, shape: Any, address: int) -> Any:
         """Returns an `OrtValue` that does not own its memory."""
-        self._scratch.bind_output(self._any_output, device, type, shape, address)
+        self._scratch.bind_output(self._any_output, ort_device, type, shape, address)
         return self._made[0]
 
 
@@ -88,5 +88,5 @@ class Values(dict[int, Any]):
 
 
 def pointer_to(view: View) -> Pointer:
-    place, address = (HOST, _NEVER_READ) if 0 in view.shape else (view.place, view.address)
-    return memory.native_device(place), memory.native_type(view.element), view.shape, address
+    device, address = (HOST, _NEVER_READ) if 0 in view.shape else (view.device, view.address)
+    return memory.native_device(device), memory.native_type(view.element), view.shape, address

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ortkit.errors import BindingError
-from ortkit.runtime.binding.fast_path import WrongGuess
-from ortkit.runtime.binding.single_call import FreshCall
-from ortkit.runtime.binding.validated_path import CheckedCalls
-from ortkit.runtime.locks import NO_LOCK, Nested
+from ortkit.runtime.binding.fast_path import OutputShapeMismatch
+from ortkit.runtime.binding.single_call import SingleCall
+from ortkit.runtime.binding.validated_path import ValidatedPath
+from ortkit.runtime.locks import NO_LOCK, NestedLock
 
 
 class Binding:
@@ -21,17 +21,17 @@ class Binding:
     Calls from several threads take turns. An error leaves the binding usable, and its fed-back state as it was.
     """
 
-    def __init__(self, calls: CheckedCalls, fresh: FreshCall | None = None) -> None:
+    def __init__(self, calls: ValidatedPath, fresh: SingleCall | None = None) -> None:
         """`fresh` may take the calls that would reuse nothing, if the binding has no buffers, state or graphs."""
-        self._fresh, self._shapes_changed = fresh, False
+        self._single_call, self._shapes_changed = fresh, False
         self._shapes: list[object] | None = None
-        self._calls: CheckedCalls | None = calls
+        self._calls: ValidatedPath | None = calls
         engine, own = calls.engine, threading.Lock()
         self._call_lock: contextlib.AbstractContextManager[Any] = own if engine.lock is NO_LOCK else engine.lock
         self._lock = self._call_lock
         """What freeing needs. On CUDA that is not the session's lock, which a finalizer could wait for forever."""
         if engine.gpu:
-            self._call_lock, self._lock = Nested(own, engine.lock), Nested(own, engine.gpu)
+            self._call_lock, self._lock = NestedLock(own, engine.lock), NestedLock(own, engine.gpu)
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         with self._call_lock:
@@ -39,11 +39,11 @@ class Binding:
             if calls is None:
                 raise BindingError("binding", "an open one", "one that is closed")
             try:
-                results = calls.routine.repeat(feed) if calls.routine else None
-            except WrongGuess:
-                return calls.call(feed, after_wrong_guess=True)
-            if results is None and self._fresh and self._shapes_keep_changing(feed):
-                results = self._fresh.through_run(feed)
+                results = calls.fast_path.repeat(feed) if calls.fast_path else None
+            except OutputShapeMismatch:
+                return calls.call(feed, is_retry=True)
+            if results is None and self._single_call and self._shapes_keep_changing(feed):
+                results = self._single_call.through_run(feed)
             return calls.call(feed) if results is None else results
 
     @property
@@ -61,8 +61,8 @@ class Binding:
     def close(self) -> None:
         """Frees the buffers and graphs, and lets go of the caller's tensors. Results stay valid."""
         with self._lock:
-            memory = self._calls.engine.memory(self._calls.engine.place) if self._calls else None
-            self._calls = self._fresh = None
+            memory = self._calls.engine.memory(self._calls.engine.device) if self._calls else None
+            self._calls = self._single_call = None
             if memory:
                 memory.trim()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ortkit.runtime.binding import memory
-from ortkit.runtime.binding.views import ANY_GPU, WEBGPU, Place, View
+from ortkit.runtime.binding.views import ANY_GPU, WEBGPU, MemoryDevice, View
 from ortkit.vendors.nvidia.cuda import driver
 
 
@@ -18,14 +18,14 @@ def device_holding(address: int) -> int | None:
         return None
 
 
-def place_of_value(value: Any) -> Place:
+def device_of_value(value: Any) -> MemoryDevice:
     """Returns the place of an `OrtValue` that calls its device `cuda`, as one on WebGPU does in some releases."""
     number = device_holding(value.data_ptr())
     if number is None and not memory.KNOWS_WEBGPU:
         return WEBGPU
     if value.data_ptr():
-        return Place("cuda", number or 0)
-    return Place("cuda", value.__dlpack_device__()[1]) if hasattr(value, "__dlpack_device__") else ANY_GPU
+        return MemoryDevice("cuda", number or 0)
+    return MemoryDevice("cuda", value.__dlpack_device__()[1]) if hasattr(value, "__dlpack_device__") else ANY_GPU
 
 
 class CudaArrayExport:

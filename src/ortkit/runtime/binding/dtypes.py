@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy
 
 
-class Element(NamedTuple):
+class ElementType(NamedTuple):
     name: str
     """As NumPy, ml_dtypes and PyTorch all spell it."""
     onnx_name: str = ""
@@ -18,14 +18,14 @@ class Element(NamedTuple):
     """The type of NumPy's own, if it has one."""
 
     @property
-    def carrier(self) -> Any:
+    def storage_dtype(self) -> Any:
         """A NumPy type that can carry the bits."""
         return self.dtype or numpy.dtype(f"u{max(self.bits // 8, 1)}")
 
 
-def _in_numpy(name: str, onnx_name: str, onnx_code: int, dlpack_code: int) -> Element:
+def _in_numpy(name: str, onnx_name: str, onnx_code: int, dlpack_code: int) -> ElementType:
     dtype = numpy.dtype(name)
-    return Element(name, onnx_name, onnx_code, 8 * dtype.itemsize, dlpack_code, dtype)
+    return ElementType(name, onnx_name, onnx_code, 8 * dtype.itemsize, dlpack_code, dtype)
 
 
 # The codes are those of `TensorProto.DataType` in onnx.proto, and of `DLDataTypeCode` in dlpack.h.
@@ -42,17 +42,17 @@ ELEMENTS = (
     _in_numpy("float64", "double", 11, 2),
     _in_numpy("uint32", "uint32", 12, 1),
     _in_numpy("uint64", "uint64", 13, 1),
-    Element("bfloat16", "bfloat16", 16, 16, 4),
-    Element("float8_e4m3fn", "float8e4m3fn", 17, 8, 10),
-    Element("float8_e4m3fnuz", "float8e4m3fnuz", 18, 8, 11),
-    Element("float8_e5m2", "float8e5m2", 19, 8, 12),
-    Element("float8_e5m2fnuz", "float8e5m2fnuz", 20, 8, 13),
-    Element("uint4", "uint4", 21, 4),
-    Element("int4", "int4", 22, 4),
-    Element("float4_e2m1fn", "float4e2m1", 23, 4),
-    Element("float8_e8m0fnu", "float8e8m0", 24, 8, 14),
-    Element("uint2", "uint2", 25, 2),
-    Element("int2", "int2", 26, 2),
+    ElementType("bfloat16", "bfloat16", 16, 16, 4),
+    ElementType("float8_e4m3fn", "float8e4m3fn", 17, 8, 10),
+    ElementType("float8_e4m3fnuz", "float8e4m3fnuz", 18, 8, 11),
+    ElementType("float8_e5m2", "float8e5m2", 19, 8, 12),
+    ElementType("float8_e5m2fnuz", "float8e5m2fnuz", 20, 8, 13),
+    ElementType("uint4", "uint4", 21, 4),
+    ElementType("int4", "int4", 22, 4),
+    ElementType("float4_e2m1fn", "float4e2m1", 23, 4),
+    ElementType("float8_e8m0fnu", "float8e8m0", 24, 8, 14),
+    ElementType("uint2", "uint2", 25, 2),
+    ElementType("int2", "int2", 26, 2),
 )
 BY_ONNX_TYPE = {f"tensor({element.onnx_name})": element for element in ELEMENTS}
 BY_DLPACK_TYPE = {(element.dlpack_code, element.bits): element for element in ELEMENTS}
@@ -60,10 +60,10 @@ _BY_NAME = {element.name: element for element in ELEMENTS}
 _BY_DTYPE = {element.dtype: element for element in ELEMENTS if element.dtype is not None}
 
 
-def named(name: str) -> Element:
+def named(name: str) -> ElementType:
     """A type that ONNX Runtime lacks gets a record too, which fits no model and serves to say so."""
-    return _BY_NAME.get(name) or Element(name)
+    return _BY_NAME.get(name) or ElementType(name)
 
 
-def of_dtype(dtype: Any) -> Element:
+def of_dtype(dtype: Any) -> ElementType:
     return _BY_DTYPE.get(dtype) or named(dtype.name)

@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 
-from ortkit.catalog import devices
+from ortkit.catalog.devices import named
 from ortkit.runtime import loading
 from ortkit.runtime.binding import failures, io_devices, memory
 from ortkit.runtime.binding.arguments import Arguments
 from ortkit.runtime.binding.run_options import NO_GRAPH, Options
-from ortkit.runtime.binding.session_config import Recipe
+from ortkit.runtime.binding.session_config import SessionConfig
 from ortkit.runtime.binding.signature import Signature
-from ortkit.runtime.binding.views import HOST, WEBGPU, Place, View
+from ortkit.runtime.binding.views import HOST, WEBGPU, MemoryDevice, View
 from ortkit.runtime.locks import lock_of
 from ortkit.standalone.providers import release_of
 from ortkit.vendors.nvidia.cuda import gpus, providers
@@ -41,52 +41,55 @@ _NUMPY_SHARES_MEMORY = release_of(onnxruntime) >= (1, 20)
 
 
 class Engine:
-    def __init__(self, session: Any, recipe: Recipe) -> None:
-        self.recipe, self.signature, self.native = recipe, Signature(session, recipe.source), session._sess
-        self.place = _place(session, recipe)
-        self.gpu = gpus.numbered(self.place.number) if self.place.kind == "cuda" else None
-        self.lock: contextlib.AbstractContextManager[Any] = lock_of(devices.named(recipe.provider).name)
+    def __init__(self, session: Any, config: SessionConfig) -> None:
+        self.config, self.signature, self.native = config, Signature(session, config.source), session._sess
+        self.device = _device(session, config)
+        self.gpu = gpus.numbered(self.device.number) if self.device.kind == "cuda" else None
+        self.lock: contextlib.AbstractContextManager[Any] = lock_of(named(config.provider).name)
         """What every call must be inside."""
         if self.gpu:
-            self.lock = providers.lock_for(self.native, self.gpu, recipe.providers)
+            self.lock = providers.lock_for(self.native, self.gpu, config.providers)
         self.stream = self.lock if isinstance(self.lock, ComputeStream) else None
         graph = None if io_devices.is_on_host(session) else NO_GRAPH  # which each run takes time to parse
         self.options = Options.of(graph)
-        self.tentative_options = Options.of(graph, quiet=True)
+        self.quiet_options = Options.of(graph, quiet=True)
         """For a run on outputs of a guessed shape, whose failure may be no news."""
-        self.input_homes = io_devices.of_inputs(session, self.place)
-        self.output_homes = io_devices.of_outputs(session, self.place)
+        self.input_devices = io_devices.of_inputs(session, self.device)
+        self.output_devices = io_devices.of_outputs(session, self.device)
         """Where the model itself reads or writes each tensor, as far as this release tells."""
         self.memory = functools.cache(memory.new_memory)
         """Returns a place's memory, with a pool that only this engine's calls use."""
         self.dropped: dict[int, list[View]] = collections.defaultdict(list)
         """For each GPU, results that the caller has let go of, and that queued kernels may still read."""
 
+    place = property(lambda self: self.device)
+    input_homes = property(lambda self: self.input_devices)
+
     @classmethod
-    def of(cls, session: Any, recipe: Recipe | None = None) -> Engine:
+    def of(cls, session: Any, config: SessionConfig | None = None) -> Engine:
         """Returns an engine whose runs are never captured."""
-        recipe = recipe or Recipe.of(session)
-        if recipe.captures and not recipe.numbers_graphs:
-            recipe = recipe.with_capture(False)
-            session = recipe.make()
-        return cls(session, recipe)
+        config = config or SessionConfig.of(session)
+        if config.captures and not config.numbers_graphs:
+            config = config.with_capture(False)
+            session = config.make()
+        return cls(session, config)
 
     @functools.cached_property
     def copies_on_default_stream(self) -> bool:
         return io_devices.copies_on_default_stream(
-            self.native, self.signature, self.output_homes, self.memory(self.place)
+            self.native, self.signature, self.output_devices, self.memory(self.device)
         )
 
-    def reaches(self, place: Place) -> bool:
-        return place in (HOST, self.place)
+    def reaches(self, device: MemoryDevice) -> bool:
+        return device in (HOST, self.device)
 
     def can_point_at(self, view: View) -> bool:
-        return memory.native_type(view.element) is not None and memory.at(view.place).takes_addresses
+        return memory.native_type(view.element) is not None and memory.at(view.device).takes_addresses
 
     def can_overwrite(self, name: str, buffer: View, inputs: Views) -> bool:
         """Whether the buffer is free to take the output before the call has ended."""
         is_apart = name not in inputs and not buffer.overlaps(inputs.values())
-        return is_apart and buffer.size > 0 and self.reaches(buffer.place)
+        return is_apart and buffer.size > 0 and self.reaches(buffer.device)
 
     def can_fill(self, name: str, buffer: View, inputs: Views) -> bool:
         """Whether a run may write straight into the buffer."""
@@ -95,62 +98,67 @@ class Engine:
 
     def checks_shape(self, name: str, buffer: View, inputs: Views) -> bool:
         """Whether a run is sure to fail if the output's shape is not the buffer's."""
-        if _COPY_CHECKS_SHAPE or self.output_homes.get(name) == buffer.place:
+        if _COPY_CHECKS_SHAPE or self.output_devices.get(name) == buffer.device:
             return True
         dims, known = self.signature.outputs[name].dims, {found[:2] for found in self.signature.symbols(inputs)}
         open_axes = sum(dim != size and (dim, size) not in known for dim, size in zip(dims, buffer.shape))
         return _COPY_CHECKS_SIZE and len(dims) == len(buffer.shape) > 0 and open_axes <= 1
 
     def run(
-        self, order: Order, inputs: Views, places: Mapping[str, Place], buffers: Views, options: Options | None = None
+        self,
+        order: Order,
+        inputs: Views,
+        devices: Mapping[str, MemoryDevice],
+        buffers: Views,
+        options: Options | None = None,
     ) -> dict[str, View]:
-        """Computes the outputs named in `places`: into `buffers` if those all fit, and else into new memory."""
-        chosen = options or (self.tentative_options if buffers else self.options)
+        """Computes the outputs named in `devices`: into `buffers` if those all fit, and else into new memory."""
+        chosen = options or (self.quiet_options if buffers else self.options)
         try:
-            return self._run(order, inputs, places, buffers, chosen)
+            return self._run(order, inputs, devices, buffers, chosen)
         except Exception as error:
             if not failures.is_from_onnxruntime(error):
                 raise
-            if not (buffers and failures.is_wrong_guess(error)):
+            if not (buffers and failures.is_output_shape_mismatch(error)):
                 self.fail(failures.as_runtime_error(error), inputs)
             failures.log_retry(error)
-        return self.run(order, inputs, places, {}, options)
+        return self.run(order, inputs, devices, {}, options)
 
     def fail(self, error: Exception, inputs: Views) -> NoReturn:
         conflict = self.signature.conflict(inputs)
         if conflict and re.search("(?i)shape|broadcast|dimension|mismatch|axis", str(error)):
             raise conflict from error
-        loading.fail_at_run(devices.named(self.recipe.provider), error)
+        loading.fail_at_run(named(self.config.provider), error)
 
-    def output(self, order: Order, name: str, value: Any, place: Place) -> View:
+    def output(self, order: Order, name: str, value: Any, device: MemoryDevice) -> View:
         """Returns the view of an output that ONNX Runtime has allocated."""
-        view = memory.view_of_value(value, self.signature.outputs[name].element, place)
-        if place == HOST:
+        view = memory.view_of_value(value, self.signature.outputs[name].element, device)
+        if device == HOST:
             is_shared = _NUMPY_SHARES_MEMORY and view.element.dtype is not None
             return view._replace(owner=value.numpy()) if is_shared else view  # the value may hold the whole session
-        if self.gpu and self.recipe.captures:  # a replay writes wherever the pool had room during the capture
-            return order.duplicate(view, place)
+        if self.gpu and self.config.captures:  # a replay writes wherever the pool had room during the capture
+            return order.duplicate(view, device)
         weakref.finalize(value, id, self.native).atexit = False  # the session's pool must outlive it
         return view
 
     def _run(
-        self, order: Order, inputs: Views, places: Mapping[str, Place], buffers: Views, options: Options
+        self, order: Order, inputs: Views, devices: Mapping[str, MemoryDevice], buffers: Views, options: Options
     ) -> dict[str, View]:
         # ONNX Runtime would hand back the input itself, or leave a buffer unwritten.
-        made = {name: order.duplicate(inputs[name], places[name]) for name in places if name in inputs}
-        if computed := {name: place for name, place in places.items() if name not in inputs}:
+        made = {name: order.duplicate(inputs[name], devices[name]) for name in devices if name in inputs}
+        if computed := {name: device for name, device in devices.items() if name not in inputs}:
             arguments = Arguments(self.native, inputs, computed, buffers)
             order.run(arguments.run, options)
-            for index, (name, place) in enumerate(computed.items()):
-                made[name] = buffers.get(name) or self.output(order, name, arguments.outputs[index], place)
+            for index, (name, device) in enumerate(computed.items()):
+                made[name] = buffers.get(name) or self.output(order, name, arguments.outputs[index], device)
         return made
 
 
-def _place(session: Any, recipe: Recipe) -> Place:
+def _device(session: Any, config: SessionConfig) -> MemoryDevice:
     """The device memory that the session can bind. Any other provider is given host memory, and copies it."""
-    if (number := providers.gpu_number(recipe.providers)) is not None:
-        return Place("cuda", number)
-    if "WebGpuExecutionProvider" in dict(recipe.providers) and hasattr(native, "copy_tensors"):
+    if (number := providers.gpu_number(config.providers)) is not None:
+        return MemoryDevice("cuda", number)
+    if "WebGpuExecutionProvider" in dict(config.providers) and hasattr(native, "copy_tensors"):
         has_own_context = memory.KNOWS_WEBGPU and session._sess.webgpu_context_id() > 0
         return HOST if has_own_context else WEBGPU
     return HOST

@@ -18,11 +18,11 @@ _KNOWN_WORDS = (
     r"|(Invalid rank|invalid dimensions) for output"
 )
 # A later release may have other words, and a needless second run is better than a false error.
-_WRONG_GUESS = re.compile(_KNOWN_WORDS if release_of(onnxruntime) <= (1, 32) else "(?i)shape|size|rank|dimension")
+_SHAPE_MISMATCH = re.compile(_KNOWN_WORDS if release_of(onnxruntime) <= (1, 32) else "(?i)shape|size|rank|dimension")
 
 
-def is_wrong_guess(error: Exception) -> bool:
-    return _WRONG_GUESS.search(str(error)) is not None
+def is_output_shape_mismatch(error: Exception) -> bool:
+    return _SHAPE_MISMATCH.search(str(error)) is not None
 
 
 def log_retry(error: Exception) -> None:

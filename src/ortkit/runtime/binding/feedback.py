@@ -47,8 +47,8 @@ class _Cache:
         if source.element is not target.element or len(ranks) > 1 or any(one != other for one, other in fixed):
             raise source.error(f"{target}, to be fed back as {input!r}", str(source))
         self.output, self.input, self.element = output, input, source.element
-        self.place = engine.output_homes.get(output, engine.place)
-        self._allocate = engine.memory(self.place).allocate
+        self.device = engine.output_devices.get(output, engine.device)
+        self._allocate = engine.memory(self.device).allocate
         self.front = self.back = _Buffer()
         self.shape: Shape = ()
         self.is_steady = False
@@ -73,7 +73,7 @@ class _Cache:
         self.front = _Buffer(state.address, math.prod(state.shape), state) if state else _Buffer()
         self.shape = state.shape if state else ()
 
-    def make_room(self, needed: int) -> None:
+    def reserve(self, needed: int) -> None:
         if needed > self.back.capacity:
             self.back = _Buffer()  # first, so that the old and the new never exist at once
             capacity = math.ceil(needed * _HEADROOM / _GRANULE) * _GRANULE if self.growth.step else needed
@@ -81,33 +81,33 @@ class _Cache:
             self.back = _Buffer(view.address, capacity, view)
 
 
-class _Turn(NamedTuple):
-    room: int
+class _OutputBuffers(NamedTuple):
+    capacity: int
     """The number of elements that every output can take."""
     targets: list[tuple[str, int]]
     """The name and the address of each output."""
 
 
-def _turns(caches: list[_Cache]) -> tuple[_Turn, _Turn]:
-    def into(buffers: list[_Buffer]) -> _Turn:
+def _back_and_front(caches: list[_Cache]) -> tuple[_OutputBuffers, _OutputBuffers]:
+    def into(buffers: list[_Buffer]) -> _OutputBuffers:
         targets = [(cache.output, buffer.address) for cache, buffer in zip(caches, buffers)]
-        return _Turn(min(buffer.capacity for buffer in buffers), targets)
+        return _OutputBuffers(min(buffer.capacity for buffer in buffers), targets)
 
     return into([cache.back for cache in caches]), into([cache.front for cache in caches])
 
 
-class _Lockstep:
-    """Caches that are alike, as a decoder's are, and so share each step's arithmetic. They lag until `settle`."""
+class _CacheGroup:
+    """Caches that are alike, as a decoder's are, and so share each step's arithmetic. They lag until `write_back`."""
 
     def __init__(self, caches: list[_Cache], arguments: Arguments) -> None:
         first = caches[0]
         self._caches, self._arguments, self._growth, self._is_swapped = caches, arguments, first.growth, False
-        self._device, self._type = memory.native_device(first.place), memory.native_type(first.element)
+        self._ort_device, self._type = memory.native_device(first.device), memory.native_type(first.element)
         self._shape = self._next_shape = list(first.shape)
-        self._turn, self._next_turn = _turns(caches)
+        self._buffers, self._next_buffers = _back_and_front(caches)
         self._sources = [(cache.input, arguments.output_names.index(cache.output)) for cache in caches]
         for cache in caches:
-            state = arguments.value_at(self._device, self._type, self._shape, cache.front.address)
+            state = arguments.value_at(self._ort_device, self._type, self._shape, cache.front.address)
             arguments.set_input(cache.input, state)
 
     def bind(self) -> None:
@@ -115,23 +115,23 @@ class _Lockstep:
         grown = self._next_shape = self._shape.copy()
         if step:
             grown[axis] += step
-        if math.prod(grown) > self._turn.room:
-            self.settle()
+        if math.prod(grown) > self._buffers.capacity:
+            self.write_back()
             for cache in self._caches:
-                cache.make_room(math.prod(grown))
-            self._turn, self._next_turn = _turns(self._caches)
-        device, kind, set_output = self._device, self._type, self._arguments.set_output
-        for output, target in self._turn.targets:
-            set_output(output, device, kind, grown, target)
+                cache.reserve(math.prod(grown))
+            self._buffers, self._next_buffers = _back_and_front(self._caches)
+        ort_device, kind, set_output = self._ort_device, self._type, self._arguments.set_output
+        for output, target in self._buffers.targets:
+            set_output(output, ort_device, kind, grown, target)
 
     def advance(self) -> None:
         set_input, outputs = self._arguments.set_input, self._arguments.outputs
         for input, index in self._sources:
             set_input(input, outputs[index])
-        self._turn, self._next_turn = self._next_turn, self._turn
+        self._buffers, self._next_buffers = self._next_buffers, self._buffers
         self._shape, self._is_swapped = self._next_shape, not self._is_swapped
 
-    def settle(self) -> None:
+    def write_back(self) -> None:
         for cache in self._caches:
             cache.shape = tuple(self._shape)
             if self._is_swapped:
@@ -148,21 +148,21 @@ class Feedback:
             if rival is not cache:
                 rivals = f"{rival.output!r} and {cache.output!r}"
                 raise BindingError("input", "feedback from one output", rivals, cache.input)
-        self.places = {cache.output: cache.place for cache in self._caches.values()}
+        self.devices = {cache.output: cache.device for cache in self._caches.values()}
         """Where each fed-back output is to be made."""
-        self._locksteps: list[_Lockstep] = []
+        self._groups: list[_CacheGroup] = []
 
     @property
     def is_steady(self) -> bool:
         return all(cache.is_steady for cache in self._caches.values())
 
     def states(self) -> dict[str, View | None]:
-        self._settle()
+        self._dissolve_groups()
         return {name: cache.state for name, cache in self._caches.items()}
 
     def keep(self, made: Views, given: Container[str]) -> None:
         """Takes a checked call's outputs. `given` has the inputs that the caller supplied."""
-        self._settle()
+        self._dissolve_groups()
         for name, cache in self._caches.items():
             cache.keep(made.get(cache.output), is_start=name in given)
 
@@ -178,18 +178,18 @@ class Feedback:
 
     def bind(self, arguments: Arguments) -> None:
         """Binds the states, and room for ones that have grown steadily. No state changes until `advance`."""
-        if not self._locksteps:
+        if not self._groups:
             alike: dict[object, list[_Cache]] = {}
             for cache in self._caches.values():
-                alike.setdefault((cache.shape, cache.growth, cache.element.name, cache.place), []).append(cache)
-            self._locksteps = [_Lockstep(caches, arguments) for caches in alike.values()]
-        for lockstep in self._locksteps:
-            lockstep.bind()
+                alike.setdefault((cache.shape, cache.growth, cache.element.name, cache.device), []).append(cache)
+            self._groups = [_CacheGroup(caches, arguments) for caches in alike.values()]
+        for group in self._groups:
+            group.bind()
 
     def advance(self) -> None:
-        for lockstep in self._locksteps:
-            lockstep.advance()
+        for group in self._groups:
+            group.advance()
 
-    def _settle(self) -> None:
-        while self._locksteps:
-            self._locksteps.pop().settle()
+    def _dissolve_groups(self) -> None:
+        while self._groups:
+            self._groups.pop().write_back()

@@ -19,7 +19,7 @@ from ortkit.runtime.binding.engine import Engine, Views
 from ortkit.runtime.binding.ordering import Order
 from ortkit.runtime.binding.run_options import Options
 from ortkit.runtime.binding.session_config import CAPTURES
-from ortkit.runtime.binding.views import HOST, WEBGPU, Place, View
+from ortkit.runtime.binding.views import HOST, WEBGPU, MemoryDevice, View
 from ortkit.standalone.providers import release_of
 from ortkit.vendors.nvidia.cuda import driver, gate
 from ortkit.vendors.nvidia.cuda.graph_thread import GraphThread
@@ -34,37 +34,37 @@ class Graphs:
     """Runs like an `Engine`. Shapes that come after `limit` is reached run without a graph, so nothing thrashes."""
 
     def __init__(self, engine: Engine, limit: int) -> None:
-        self._plain, self._limit = engine, limit if engine.recipe.numbers_graphs else 1
+        self._plain, self._limit = engine, limit if engine.config.numbers_graphs else 1
         self._graphs: dict[tuple[object, ...], _Graph] = {}
         self._shares = _CUDA_GRAPHS_SHARE_A_SESSION or not engine.gpu
         self._session_bytes = 0
-        self._capturing: Engine | None = engine if engine.recipe.captures and self._shares else None
+        self._capturing: Engine | None = engine if engine.config.captures and self._shares else None
         """The session for the next graph, if it exists yet."""
         capturing = self._capturing_engine() or engine
-        _refuse_host_tensors("input", capturing.input_homes, engine.place)
+        _refuse_host_tensors("input", capturing.input_devices, engine.device)
         # To capture, WebGPU takes over nodes of int64 that it otherwise leaves to the CPU, and drops the upper half.
         for each in (capturing, engine):
-            _refuse_host_tensors("output", each.output_homes, engine.place)
+            _refuse_host_tensors("output", each.output_devices, engine.device)
 
     def __len__(self) -> int:
         return len(self._graphs)
 
     def replays(self, inputs: Views) -> bool:
-        return _key(inputs) in self._graphs
+        return _shape_key(inputs) in self._graphs
 
-    def run(self, order: Order, inputs: Views, places: Mapping[str, Place], buffers: Views) -> dict[str, View]:
-        graph = self._graphs.get(_key(inputs))
+    def run(self, order: Order, inputs: Views, devices: Mapping[str, MemoryDevice], buffers: Views) -> dict[str, View]:
+        graph = self._graphs.get(_shape_key(inputs))
         if graph is None:
-            made = self._plain.run(order, inputs, places, buffers)  # which also tells the outputs' shapes
+            made = self._plain.run(order, inputs, devices, buffers)  # which also tells the outputs' shapes
             if len(self._graphs) < self._limit and any(name not in inputs for name in made):
                 self._capture(order, inputs, made)
             return made
         outputs, made = graph.replay(order, inputs), {}
-        for name, place in places.items():
+        for name, device in devices.items():
             output, buffer = outputs[name], buffers.get(name)
             fits = buffer is not None and buffer.shape == output.shape
-            made[name] = buffers[name] if fits else self._plain.memory(place).allocate(output.shape, output.element)
-        order.copy([(outputs[name], made[name]) for name in places])
+            made[name] = buffers[name] if fits else self._plain.memory(device).allocate(output.shape, output.element)
+        order.copy([(outputs[name], made[name]) for name in devices])
         return made
 
     def _capture(self, order: Order, inputs: Views, made: Views) -> None:
@@ -77,10 +77,10 @@ class Graphs:
             graph = _Graph(engine, order, inputs, made)
         except driver.CudaError as error:
             raise BindingError("graph=True", "room for the graph's buffers", f"this failure: {error}") from error
-        if engine.place == WEBGPU:  # CUDA records all of a stream's work, or fails
-            for trial in (*self._on_other_values(order, inputs, made), (inputs, made)):
-                graph.rehearse(order, *trial)
-        self._graphs[_key(inputs)] = graph
+        if engine.device == WEBGPU:  # CUDA records all of a stream's work, or fails
+            for trial in (*self._run_on_other_values(order, inputs, made), (inputs, made)):
+                graph.verify(order, *trial)
+        self._graphs[_shape_key(inputs)] = graph
 
     def _capturing_engine(self) -> Engine | None:
         """Loads the model again if need be. Where only the release makes that needed, a failure ends the capturing."""
@@ -88,7 +88,7 @@ class Graphs:
             try:
                 self._capturing = self._load()
             except BindingError as error:
-                if not (self._graphs or self._plain.recipe.captures):
+                if not (self._graphs or self._plain.config.captures):
                     raise
                 self._limit = len(self._graphs)
                 reason = f"ONNX Runtime {onnxruntime.__version__} needs a session for each graph"
@@ -97,20 +97,20 @@ class Graphs:
 
     def _load(self) -> Engine:
         if self._shares:
-            return _capturing_twin(self._plain)
+            return _load_for_capture(self._plain)
         free = driver.free_bytes()
         if free < 2 * self._session_bytes:
             expected = f"room for twice the model's {self._session_bytes >> 20} MB"
             raise BindingError("graph=True", expected, f"{free >> 20} MB free")
-        twin = _capturing_twin(self._plain)
+        engine = _load_for_capture(self._plain)
         self._session_bytes = free - driver.free_bytes()
-        return twin
+        return engine
 
-    def _on_other_values(self, order: Order, inputs: Views, made: Views) -> list[tuple[Views, Views]]:
+    def _run_on_other_values(self, order: Order, inputs: Views, made: Views) -> list[tuple[Views, Views]]:
         """Other inputs and their outputs, if the model takes them. A first call is often on zeros, which hide much."""
-        others = {name: rehearsal.unlike(view) for name, view in inputs.items()}
+        others = {name: rehearsal.perturbed(view) for name, view in inputs.items()}
         try:
-            outputs = self._plain.run(order, others, dict.fromkeys(made, HOST), {}, self._plain.tentative_options)
+            outputs = self._plain.run(order, others, dict.fromkeys(made, HOST), {}, self._plain.quiet_options)
         except Exception:
             return []
         return [(others, outputs)] if all(outputs[name].shape == made[name].shape for name in made) else []
@@ -118,11 +118,11 @@ class Graphs:
 
 class _Graph:
     def __init__(self, engine: Engine, order: Order, inputs: Views, outputs: Views) -> None:
-        number, allocate = next(_numbers), order.engine.memory(engine.place).allocate
+        number, allocate = next(_numbers), order.engine.memory(engine.device).allocate
         self._inputs = {name: allocate(view.shape, view.element) for name, view in inputs.items()}
         computed = {name: allocate(view.shape, view.element) for name, view in outputs.items() if name not in inputs}
         self._outputs = {**self._inputs, **computed}
-        self._arguments = Arguments(engine.native, self._inputs, dict.fromkeys(computed, engine.place), computed)
+        self._arguments = Arguments(engine.native, self._inputs, dict.fromkeys(computed, engine.device), computed)
         self._options, self._thread = Options.of(number), GraphThread.of(engine.native) if engine.gpu else None
         self._engine = engine
         weakref.finalize(self, _release, engine, self._thread, number).atexit = False
@@ -133,10 +133,10 @@ class _Graph:
         except Exception as error:
             raise BindingError("graph=True", "a model whose run can be captured", f"this failure: {error}") from error
 
-    def rehearse(self, order: Order, inputs: Views, expected: Views) -> None:
+    def verify(self, order: Order, inputs: Views, expected: Views) -> None:
         """Whatever the graph has left out keeps a value that is wrong for these inputs."""
         computed = [name for name in expected if name not in inputs]
-        order.copy([(rehearsal.unlike(expected[name]), self._outputs[name]) for name in computed])
+        order.copy([(rehearsal.perturbed(expected[name]), self._outputs[name]) for name in computed])
         replayed = self.replay(order, inputs)
         for name in computed:
             if not rehearsal.is_close(replayed[name], expected[name]):
@@ -158,7 +158,7 @@ class _Graph:
             self._arguments.run(options)
 
 
-def _key(inputs: Views) -> tuple[object, ...]:
+def _shape_key(inputs: Views) -> tuple[object, ...]:
     return tuple((name, view.shape) for name, view in inputs.items())
 
 
@@ -171,14 +171,14 @@ def _release(engine: Engine, thread: GraphThread | None, number: int) -> None:
             release(number)
 
 
-def _capturing_twin(engine: Engine) -> Engine:
-    provider = engine.recipe.provider
-    if provider not in CAPTURES or engine.place == HOST:
+def _load_for_capture(engine: Engine) -> Engine:
+    provider = engine.config.provider
+    if provider not in CAPTURES or engine.device == HOST:
         able = f"a provider that captures graphs in ONNX Runtime {onnxruntime.__version__} ({', '.join(CAPTURES)})"
         raise BindingError("graph=True", able, provider)
-    recipe = engine.recipe.with_capture(True)
+    config = engine.config.with_capture(True)
     try:
-        return Engine(recipe.make(), recipe)
+        return Engine(config.make(), config)
     except OrtkitError as error:
         raise BindingError("graph=True", "the session's model", f"another: {error}") from None
     except Exception as error:
@@ -186,9 +186,9 @@ def _capturing_twin(engine: Engine) -> Engine:
         raise BindingError("graph=True", expected, f"this refusal: {error}") from error
 
 
-def _refuse_host_tensors(role: str, homes: Mapping[str, Place], device: Place) -> None:
+def _refuse_host_tensors(role: str, devices: Mapping[str, MemoryDevice], device: MemoryDevice) -> None:
     """A graph records only the device's work, so what the host reads or writes would stay as at the capture."""
-    for name, home in homes.items():
-        if home == HOST:
+    for name, used_on in devices.items():
+        if used_on == HOST:
             expected = f"a tensor that only {device} touches, for graph=True"
             raise BindingError(role, expected, "one that the model uses on the CPU, or not at all", name)

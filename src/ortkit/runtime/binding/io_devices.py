@@ -13,7 +13,7 @@ from ortkit.runtime.binding import dtypes, memory
 from ortkit.runtime.binding.arguments import Arguments
 from ortkit.runtime.binding.run_options import run_options
 from ortkit.runtime.binding.signature import Signature
-from ortkit.runtime.binding.views import HOST, Place, View
+from ortkit.runtime.binding.views import HOST, MemoryDevice, View
 
 _HOST_PROVIDERS = {"CPUExecutionProvider", "AzureExecutionProvider"}
 _MARK = b"\xa5\x5a\xc3\x3c\x96\x69\xe1\x1e"
@@ -23,19 +23,19 @@ def is_on_host(session: Any) -> bool:
     return set(session.get_providers()) <= _HOST_PROVIDERS
 
 
-def of_inputs(session: Any, place: Place) -> dict[str, Place]:
+def of_inputs(session: Any, device: MemoryDevice) -> dict[str, MemoryDevice]:
     names = [node.name for node in session.get_inputs()]
-    if place.kind == "cuda" and not hasattr(session, "get_input_memory_infos"):
-        return {name: HOST if _is_read_on_host(session._sess, name) else place for name in names}
-    return _reported(session, "get_input_memory_infos", names, place)
+    if device.kind == "cuda" and not hasattr(session, "get_input_memory_infos"):
+        return {name: HOST if _is_read_on_host(session._sess, name) else device for name in names}
+    return _reported(session, "get_input_memory_infos", names, device)
 
 
-def of_outputs(session: Any, place: Place) -> dict[str, Place]:
-    return _reported(session, "get_output_memory_infos", [node.name for node in session.get_outputs()], place)
+def of_outputs(session: Any, device: MemoryDevice) -> dict[str, MemoryDevice]:
+    return _reported(session, "get_output_memory_infos", [node.name for node in session.get_outputs()], device)
 
 
 def copies_on_default_stream(
-    session: Any, signature: Signature, outputs: Mapping[str, Place], device: memory.Memory
+    session: Any, signature: Signature, outputs: Mapping[str, MemoryDevice], pool: memory.Memory
 ) -> bool:
     """Whether a run may write an output on CUDA's default stream, and not on the session's.
 
@@ -44,8 +44,8 @@ def copies_on_default_stream(
     """
     if any(outputs.get(name, HOST) == HOST for name in signature.outputs):
         return True
-    fixed = (port for port in signature.outputs.values() if all(type(size) is int for size in port.dims))
-    buffers = {port.name: device.allocate(port.dims, port.element) for port in fixed}  # type: ignore[arg-type]
+    fixed = (spec for spec in signature.outputs.values() if all(type(size) is int for size in spec.dims))
+    buffers = {spec.name: pool.allocate(spec.dims, spec.element) for spec in fixed}  # type: ignore[arg-type]
     heads = [_head(buffer) for buffer in buffers.values()]
     if not any(head.size for head in heads):
         return False
@@ -54,27 +54,27 @@ def copies_on_default_stream(
     cancelled = run_options(quiet=True)
     cancelled.terminate = True
     with contextlib.suppress(Exception):
-        Arguments(session, {}, dict.fromkeys(buffers, device.place), buffers).run(cancelled)
+        Arguments(session, {}, dict.fromkeys(buffers, pool.device), buffers).run(cancelled)
     memory.copy(zip(heads, marks))
-    return any(mark.carried().tobytes() != _MARK[: mark.size] for mark in marks)
+    return any(mark.as_numpy().tobytes() != _MARK[: mark.size] for mark in marks)
 
 
 def _head(view: View) -> View:
-    return View(view.address, (min(view.size, len(_MARK)),), dtypes.named("uint8"), view.place, view.owner)
+    return View(view.address, (min(view.size, len(_MARK)),), dtypes.named("uint8"), view.device, view.owner)
 
 
 def _bytes_of(array: Any) -> View:
     return View(array.ctypes.data, array.shape, dtypes.named("uint8"), HOST, array)
 
 
-def _reported(session: Any, method: str, names: list[str], place: Place) -> dict[str, Place]:
+def _reported(session: Any, method: str, names: list[str], device: MemoryDevice) -> dict[str, MemoryDevice]:
     """Empty before 1.23, and for a device whose memory is not bound."""
     if is_on_host(session):
         return dict.fromkeys(names, HOST)
-    if place == HOST or not hasattr(session, method):
+    if device == HOST or not hasattr(session, method):
         return {}
     on_host = (info.name.lower() in ("cpu", "cudapinned") for info in getattr(session, method)())
-    return {name: HOST if is_there else place for name, is_there in zip(names, on_host)}
+    return {name: HOST if is_there else device for name, is_there in zip(names, on_host)}
 
 
 def _is_read_on_host(session: Any, name: str) -> bool:

@@ -11,8 +11,8 @@ from typing import Any
 import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 
-from ortkit.runtime.binding.dtypes import Element
-from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.binding.dtypes import ElementType
+from ortkit.runtime.binding.views import HOST, MemoryDevice, Shape, View
 from ortkit.runtime.locks import lock_of
 from ortkit.vendors.nvidia.cuda import driver, gpus
 from ortkit.vendors.nvidia.cuda.pool import Pool
@@ -34,19 +34,19 @@ class Memory(abc.ABC):
     has_values = True
     """Whether this build of ONNX Runtime can allocate here."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, device: MemoryDevice) -> None:
+        self.device = device
 
     def native_device(self) -> Any:
-        return onnxruntime.OrtDevice.make(self.place.kind, self.place.number)._get_c_device()
+        return onnxruntime.OrtDevice.make(self.device.kind, self.device.number)._get_c_device()
 
-    def new_value(self, shape: Shape, element: Element) -> View:
+    def new_value(self, shape: Shape, element: ElementType) -> View:
         """Returns a tensor that an `OrtValue` owns."""
         values = native.OrtValue
         make = values.ortvalue_from_shape_and_onnx_type if TAKES_ONNX_TYPES else values.ortvalue_from_shape_and_type
-        return view_of_value(make(shape, native_type(element), native_device(self.place)), element, self.place)
+        return view_of_value(make(shape, native_type(element), native_device(self.device)), element, self.device)
 
-    def allocate(self, shape: Shape, element: Element) -> View:
+    def allocate(self, shape: Shape, element: ElementType) -> View:
         return self.new_value(shape, element)
 
     @abc.abstractmethod
@@ -66,17 +66,17 @@ class _HostMemory(Memory):
 class _CudaMemory(Memory):
     has_values = onnxruntime.get_device().startswith("GPU")
 
-    def __init__(self, place: Place) -> None:
-        super().__init__(place)
-        self._gpu = gpus.numbered(place.number)
+    def __init__(self, device: MemoryDevice) -> None:
+        super().__init__(device)
+        self._gpu = gpus.numbered(device.number)
         self._pool = Pool(self._gpu)
 
-    def new_value(self, shape: Shape, element: Element) -> View:
+    def new_value(self, shape: Shape, element: ElementType) -> View:
         with self._gpu:
             return super().new_value(shape, element)
 
-    def allocate(self, shape: Shape, element: Element) -> View:
-        view = View(0, shape, element, self.place, None)
+    def allocate(self, shape: Shape, element: ElementType) -> View:
+        view = View(0, shape, element, self.device, None)
         block = self._pool.allocate(view.size)
         return view._replace(address=block.address, owner=block)
 
@@ -96,7 +96,7 @@ class _WebGpuMemory(Memory):
     def native_device(self) -> Any:
         return native.OrtDevice(native.OrtDevice.webgpu(), native.OrtDevice.default_memory(), 0, 0)  # of no vendor
 
-    def new_value(self, shape: Shape, element: Element) -> View:
+    def new_value(self, shape: Shape, element: ElementType) -> View:
         with lock_of("webgpu"):
             return super().new_value(shape, element)
 
@@ -109,53 +109,53 @@ class _WebGpuMemory(Memory):
 _KINDS: dict[str, type[Memory]] = {"cpu": _HostMemory, "cuda": _CudaMemory, "webgpu": _WebGpuMemory}
 
 
-def is_known(place: Place) -> bool:
+def is_known(device: MemoryDevice) -> bool:
     """Whether ortkit can copy from the place. Of WebGPU's contexts it knows only the first."""
-    return place.kind in _KINDS and (place.kind == "cuda" or not place.number)
+    return device.kind in _KINDS and (device.kind == "cuda" or not device.number)
 
 
-def new_memory(place: Place) -> Memory:
+def new_memory(device: MemoryDevice) -> Memory:
     """Returns the place's memory with a pool of its own, which ends with it."""
-    return _KINDS[place.kind](place)
+    return _KINDS[device.kind](device)
 
 
 at = functools.cache(new_memory)
 
 
 @functools.cache
-def native_device(place: Place) -> Any:
-    return at(place).native_device()
+def native_device(device: MemoryDevice) -> Any:
+    return at(device).native_device()
 
 
-def native_type(element: Element) -> Any:
+def native_type(element: ElementType) -> Any:
     """Returns the type as ONNX Runtime names it, or None if this release has no way to."""
     return element.onnx_code if TAKES_ONNX_TYPES else element.dtype
 
 
-def view_of_value(value: Any, element: Element, place: Place) -> View:
-    return View(value.data_ptr(), tuple(value.shape()), element, place, value, value)
+def view_of_value(value: Any, element: ElementType, device: MemoryDevice) -> View:
+    return View(value.data_ptr(), tuple(value.shape()), element, device, value, value)
 
 
 def copy(copies: Iterable[Copy]) -> None:
     """Completes the copies. One between two devices goes through the host."""
-    by_place: dict[Place, list[Copy]] = {}
+    by_device: dict[MemoryDevice, list[Copy]] = {}
     for source, target in copies:
         if source.size:
-            source = source if target.place in (HOST, source.place) else moved(source, HOST)
-            by_place.setdefault(source.place if target.place == HOST else target.place, []).append((source, target))
-    for place, some in by_place.items():
-        at(place).copy(some)
+            source = source if target.device in (HOST, source.device) else to_device(source, HOST)
+            by_device.setdefault(source.device if target.device == HOST else target.device, []).append((source, target))
+    for device, some in by_device.items():
+        at(device).copy(some)
 
 
-def duplicate(source: View, place: Place) -> View:
+def duplicate(source: View, device: MemoryDevice) -> View:
     """Returns a complete copy that an `OrtValue` owns."""
-    target = at(place).new_value(source.shape, source.element)
+    target = at(device).new_value(source.shape, source.element)
     copy([(source, target)])
     return target
 
 
-def moved(view: View, place: Place) -> View:
-    return view if view.place == place else duplicate(view, place)
+def to_device(view: View, device: MemoryDevice) -> View:
+    return view if view.device == device else duplicate(view, device)
 
 
 def _as_value(view: View) -> Any:
@@ -163,4 +163,4 @@ def _as_value(view: View) -> Any:
         return view.value
     if view.element.bits < 8:  # only ever a source
         return duplicate(view, HOST).value
-    return native.OrtValue.ortvalue_from_numpy_with_onnx_type(view.carried(), view.element.onnx_code)
+    return native.OrtValue.ortvalue_from_numpy_with_onnx_type(view.as_numpy(), view.element.onnx_code)

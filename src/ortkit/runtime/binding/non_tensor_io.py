@@ -13,8 +13,8 @@ from ortkit.runtime.binding import memory
 from ortkit.runtime.binding.adapters import NUMPY
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.ordering import Order, Sync, order_for
-from ortkit.runtime.binding.signature import Port
-from ortkit.runtime.binding.tensors import Destination, Given, readable
+from ortkit.runtime.binding.signature import TensorSpec
+from ortkit.runtime.binding.tensors import Destination, UserTensor, readable
 from ortkit.runtime.binding.views import HOST
 
 _CONTAINER = re.compile(r"(seq|optional)\((.*)\)")
@@ -22,59 +22,59 @@ _CONTAINER = re.compile(r"(seq|optional)\((.*)\)")
 
 def run(engine: Engine, feed: Mapping[str, Any]) -> dict[str, Any]:
     signature = engine.signature
-    tensors: list[Given] = []
+    tensors: list[UserTensor] = []
     names = signature.names_in(feed)
-    examined = {name: _examined(engine, signature.inputs[name], feed[name], tensors) for name in names}
+    validated = {name: _validate(engine, signature.inputs[name], feed[name], tensors) for name in names}
     destination = Destination.of(tensors)
     with order_for(engine, Sync(), tensors, destination, {}) as order:
-        arguments = {name: _argument(order, signature.inputs[name], value) for name, value in examined.items()}
+        arguments = {name: _argument(order, signature.inputs[name], value) for name, value in validated.items()}
         try:
             values = engine.native.run(list(signature.outputs), arguments, engine.options.waited)
         except Exception as error:
-            engine.fail(error, {name: one.view for name, one in examined.items() if signature.inputs[name].is_numeric})
+            engine.fail(error, {name: one.view for name, one in validated.items() if signature.inputs[name].is_numeric})
         return {name: _result(order, value, destination) for name, value in zip(signature.outputs, values)}
 
 
-def _examined(engine: Engine, port: Port, value: Any, tensors: list[Given]) -> Any:
-    """Returns the value with each numeric tensor as a `Given`, which is also added to `tensors`."""
-    if port.is_numeric:
-        tensors.append(Given.at(engine, port, value))
+def _validate(engine: Engine, spec: TensorSpec, value: Any, tensors: list[UserTensor]) -> Any:
+    """Returns the value with each numeric tensor as a `UserTensor`, which is also added to `tensors`."""
+    if spec.is_numeric:
+        tensors.append(UserTensor.validate(engine, spec, value))
         return tensors[-1]
-    if port.type == "tensor(string)":
-        return _strings(port, value)
-    container = _CONTAINER.fullmatch(port.type)
+    if spec.type == "tensor(string)":
+        return _strings(spec, value)
+    container = _CONTAINER.fullmatch(spec.type)
     if container is None or (isinstance(value, OrtValue) and not value.is_tensor()):
         return value
     if container[1] == "optional":
-        inner = Port.of(port.role, port.name, container[2], port.dims)._replace(is_scalar=port.is_scalar)
-        return None if value is None else _examined(engine, inner, value, tensors)
+        inner = TensorSpec.of(spec.role, spec.name, container[2], spec.dims)._replace(is_scalar=spec.is_scalar)
+        return None if value is None else _validate(engine, inner, value, tensors)
     if not isinstance(value, (list, tuple)):
-        raise port.error(f"a list, for {port.type}", type(value).__name__)
-    return [_examined(engine, Port.of(port.role, port.name, container[2]), item, tensors) for item in value]
+        raise spec.error(f"a list, for {spec.type}", type(value).__name__)
+    return [_validate(engine, TensorSpec.of(spec.role, spec.name, container[2]), item, tensors) for item in value]
 
 
-def _argument(order: Order, port: Port, value: Any) -> Any:
+def _argument(order: Order, spec: TensorSpec, value: Any) -> Any:
     """Returns what `run` takes for an examined value."""
     if type(value) is list:
-        return [_argument(order, port, item) for item in value]
-    if not isinstance(value, Given):
+        return [_argument(order, spec, item) for item in value]
+    if not isinstance(value, UserTensor):
         return value
-    view = memory.moved(readable(order, port, value), HOST)
+    view = memory.to_device(readable(order, spec, value), HOST)
     if view.element.dtype is not None:
-        return view.carried()
+        return view.as_numpy()
     return OrtValue(view.value or memory.duplicate(view, HOST).value)
 
 
-def _strings(port: Port, value: Any) -> Any:
+def _strings(spec: TensorSpec, value: Any) -> Any:
     """ONNX Runtime would take any object by its `str`, which for bytes is their `repr`."""
     array = numpy.array(value, dtype=object, order="C")
-    if not port.admits(array.shape):
-        raise port.error(str(port), f"shape {array.shape}")
+    if not spec.admits(array.shape):
+        raise spec.error(str(spec), f"shape {array.shape}")
     for index, item in numpy.ndenumerate(array):
         try:
             array[index] = item if isinstance(item, str) else bytes.decode(item)
         except (TypeError, UnicodeDecodeError):
-            raise port.error("strings, or bytes in UTF-8", f"{item!r:.60}") from None
+            raise spec.error("strings, or bytes in UTF-8", f"{item!r:.60}") from None
     return array
 
 

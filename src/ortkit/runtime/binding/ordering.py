@@ -19,8 +19,8 @@ from ortkit.runtime.binding.adapters.base import Adapter, Stream, StreamAdapter
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.memory import Copy
 from ortkit.runtime.binding.run_options import Options
-from ortkit.runtime.binding.tensors import Destination, Given
-from ortkit.runtime.binding.views import HOST, Place, View
+from ortkit.runtime.binding.tensors import Destination, UserTensor
+from ortkit.runtime.binding.views import HOST, MemoryDevice, View
 from ortkit.standalone.providers import release_of
 from ortkit.vendors.nvidia.cuda import driver, gpus
 from ortkit.vendors.nvidia.cuda.driver import DEFAULT_STREAM, PER_THREAD_STREAM
@@ -46,32 +46,32 @@ class Sync(NamedTuple):
 def order_for(
     engine: Engine,
     sync: Sync,
-    tensors: Collection[Given],
+    tensors: Collection[UserTensor],
     destination: Destination,
-    places: Mapping[str, Place],
+    devices: Mapping[str, MemoryDevice],
     earlier: Iterable[Stream] = (),
 ) -> Order:
-    """Returns the order of a call on these tensors, whose outputs are made in `places`.
+    """Returns the order of a call on these tensors, whose outputs are made in `devices`.
 
     `earlier` are streams that may still be reading the call's buffers.
     """
-    users = {(given.adapter, given.view.place) for given in tensors} | {(destination.adapter, destination.place)}
-    numbers = {place.number for _, place in users if place.kind == "cuda"}
+    users = {(given.adapter, given.view.device) for given in tensors} | {(destination.adapter, destination.device)}
+    numbers = {device.number for _, device in users if device.kind == "cuda"}
     pinned = [given for given in tensors if given.is_pinned(engine)]
     if not (engine.gpu and sync.by_stream):
         for given in pinned:
-            numbers.add(engine.place.number if engine.gpu else cuda.device_holding(given.view.address) or 0)
+            numbers.add(engine.device.number if engine.gpu else cuda.device_holding(given.view.address) or 0)
         if not (numbers or engine.gpu):
             return Order(engine)
         return DeviceOrder(engine, () if sync.has_waited else numbers, bool(pinned))
-    adapters = {adapter for adapter, place in users if place == engine.place}
-    if destination.place == engine.place:
-        adapters.update(destination.holder(element) for element in engine.signature.output_elements)
-    callers = _Callers(engine.place.number, adapters, bool(pinned), sync.streams)
-    others = () if sync.has_waited else numbers - {engine.place.number}
+    adapters = {adapter for adapter, device in users if device == engine.device}
+    if destination.device == engine.device:
+        adapters.update(destination.adapter_for(element) for element in engine.signature.output_elements)
+    callers = _CallerStreams(engine.device.number, adapters, bool(pinned), sync.streams)
+    others = () if sync.has_waited else numbers - {engine.device.number}
     if engine.stream is None:
         return BlockingStreamOrder(engine, others, callers, earlier)
-    is_read_at_once = destination.adapter.copies_results or any(place != engine.place for place in places.values())
+    is_read_at_once = destination.adapter.copies_results or any(device != engine.device for device in devices.values())
     return StreamOrder(engine, others, callers, earlier, engine.stream, tensors, is_read_at_once)
 
 
@@ -108,27 +108,27 @@ class Order:
     def copy(self, copies: Sequence[Copy]) -> None:
         memory.copy(copies)
 
-    def duplicate(self, source: View, place: Place) -> View:
-        target = self.engine.memory(place).allocate(source.shape, source.element)
+    def duplicate(self, source: View, device: MemoryDevice) -> View:
+        target = self.engine.memory(device).allocate(source.shape, source.element)
         self.copy([(source, target)])
         return target
 
-    def result(self, view: View, destination: Destination) -> Given:
+    def result(self, view: View, destination: Destination) -> UserTensor:
         """Returns an output as a tensor of the caller's, which shares its memory if it can."""
-        adapter = destination.holder(view.element)
-        place = destination.place if memory.is_known(destination.place) else view.place
-        if adapter is ORTVALUE and (view.value is None or view.place != place):
-            value = memory.at(place if memory.at(place).has_values else HOST).new_value(view.shape, view.element)
+        adapter = destination.adapter_for(view.element)
+        device = destination.device if memory.is_known(destination.device) else view.device
+        if adapter is ORTVALUE and (view.value is None or view.device != device):
+            value = memory.at(device if memory.at(device).has_values else HOST).new_value(view.shape, view.element)
             self.copy([(view, value)])
             view = value
-        elif view.place != place:
-            view = self.duplicate(view, place)
-        if view.place.kind == "cuda" and isinstance(adapter, StreamAdapter):
-            view = view._replace(owner=_Loan(view, self.engine.dropped[view.place.number]))
-        return Given(adapter.wrap(view, destination.like), adapter, view)
+        elif view.device != device:
+            view = self.duplicate(view, device)
+        if view.device.kind == "cuda" and isinstance(adapter, StreamAdapter):
+            view = view._replace(owner=_DeferredFree(view, self.engine.dropped[view.device.number]))
+        return UserTensor(adapter.wrap(view, destination.like), adapter, view)
 
 
-class _Loan:
+class _DeferredFree:
     """Owns a result's memory for its library, whose queued kernels may read it after the result has been dropped."""
 
     def __init__(self, view: View, dropped: list[View]) -> None:
@@ -138,7 +138,7 @@ class _Loan:
         self._dropped.append(self._view)
 
 
-def _taken_from(dropped: list[View]) -> list[View]:
+def _drain(dropped: list[View]) -> list[View]:
     """Empties the list, while other threads may add to it or empty it too."""
     taken = []
     with contextlib.suppress(IndexError):
@@ -158,15 +158,15 @@ class DeviceOrder(Order):
         for gpu in self._gpus:
             dropped = self.engine.dropped[gpu.number]
             with gpu:
-                earlier = _taken_from(dropped)  # one that is dropped during the wait may have later readers
+                earlier = _drain(dropped)  # one that is dropped during the wait may have later readers
                 driver.wait_for_device()
                 earlier.clear()
         return self
 
     def follow(self, adapter: Adapter, view: View) -> None:
-        if view.place.kind == "cuda" and isinstance(adapter, StreamAdapter):
-            with gpus.numbered(view.place.number):
-                driver.wait_for_stream(adapter.current_stream(view.place.number).handle)
+        if view.device.kind == "cuda" and isinstance(adapter, StreamAdapter):
+            with gpus.numbered(view.device.number):
+                driver.wait_for_stream(adapter.current_stream(view.device.number).handle)
 
     def run(self, run: Run, options: Options) -> None:
         super().run(run, options)
@@ -174,7 +174,7 @@ class DeviceOrder(Order):
             driver.wait_for_device()
 
 
-class _Callers:
+class _CallerStreams:
     """Finds the streams on which the caller uses a call's tensors."""
 
     def __init__(self, number: int, adapters: set[Adapter], has_pinned: bool, named: tuple[Stream, ...]) -> None:
@@ -193,7 +193,9 @@ class _Callers:
 class BlockingStreamOrder(DeviceOrder):
     """For a session whose own stream is not known: the host waits for the caller's streams, and then for the run."""
 
-    def __init__(self, engine: Engine, others: Iterable[int], callers: _Callers, earlier: Iterable[Stream]) -> None:
+    def __init__(
+        self, engine: Engine, others: Iterable[int], callers: _CallerStreams, earlier: Iterable[Stream]
+    ) -> None:
         super().__init__(engine, others, callers.has_pinned)
         self._callers, self.streams = callers, callers.now()
         self._handles = [stream.handle for stream in self.streams]
@@ -229,10 +231,10 @@ class StreamOrder(BlockingStreamOrder):
         self,
         engine: Engine,
         others: Iterable[int],
-        callers: _Callers,
+        callers: _CallerStreams,
         earlier: Iterable[Stream],
         stream: ComputeStream,
-        tensors: Collection[Given],
+        tensors: Collection[UserTensor],
         is_read_at_once: bool,
     ) -> None:
         super().__init__(engine, others, callers, earlier)
@@ -263,7 +265,7 @@ class StreamOrder(BlockingStreamOrder):
         self._kept.append(tensors)
 
     def follow(self, adapter: Adapter, view: View) -> None:
-        if view.place == self.engine.place:
+        if view.device == self.engine.device:
             self._is_behind = True
         else:
             super().follow(adapter, view)
@@ -281,22 +283,22 @@ class StreamOrder(BlockingStreamOrder):
             driver.wait_for_stream(stream.handle)
 
     def copy(self, copies: Sequence[Copy]) -> None:
-        queued = [pair for pair in copies if pair[0].size and self.engine.place in (pair[0].place, pair[1].place)]
+        queued = [pair for pair in copies if pair[0].size and self.engine.device in (pair[0].device, pair[1].device)]
         if queued:
             self._catch_up()
             for source, target in queued:
                 driver.queue_copy(source.address, target.address, source.size, self._stream.handle)
             if self._completes:
                 driver.wait_for_stream(self._stream.handle)
-        memory.copy(pair for pair in copies if self.engine.place not in (pair[0].place, pair[1].place))
+        memory.copy(pair for pair in copies if self.engine.device not in (pair[0].device, pair[1].device))
 
-    def result(self, view: View, destination: Destination) -> Given:
+    def result(self, view: View, destination: Destination) -> UserTensor:
         """Copies an output into its library's own pool, which knows when a dropped result can be used again."""
-        adapter = destination.holder(view.element)
-        if destination.place != self.engine.place or not isinstance(adapter, StreamAdapter):
+        adapter = destination.adapter_for(view.element)
+        if destination.device != self.engine.device or not isinstance(adapter, StreamAdapter):
             return super().result(view, destination)
         tensor = adapter.empty(view.shape, view.element, destination.like)
-        result = Given(tensor, adapter, adapter.view(tensor))
+        result = UserTensor(tensor, adapter, adapter.view(tensor))
         self.follow(adapter, result.view)  # its memory may have had another use until now
         self.copy([(view, result.view)])
         return result

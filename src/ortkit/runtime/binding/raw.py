@@ -10,8 +10,8 @@ import numpy
 
 from ortkit.errors import BindingError
 from ortkit.runtime.binding import dtypes
-from ortkit.runtime.binding.dtypes import Element
-from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.binding.dtypes import ElementType
+from ortkit.runtime.binding.views import HOST, MemoryDevice, Shape, View
 
 
 class RawTensor:
@@ -19,13 +19,13 @@ class RawTensor:
 
     def __init__(self, address: Any, shape: Any, dtype: Any, device: Any, owner: object) -> None:
         element = _element(dtype)
-        self._view = View(_address(address, element), _shape(shape), element, _place(device), owner)
+        self._view = View(_address(address, element), _shape(shape), element, _device(device), owner)
 
     def __repr__(self) -> str:
-        return f"<{self._view} at {self._view.address:#x} on {self._view.place}>"
+        return f"<{self._view} at {self._view.address:#x} on {self._view.device}>"
 
 
-def _address(address: Any, element: Element) -> int:
+def _address(address: Any, element: ElementType) -> int:
     width = max(element.bits // 8, 1)
     number = operator.index(address) if hasattr(address, "__index__") and not isinstance(address, bool) else 0
     if not 0 < number < 2**63 or number % width:
@@ -43,7 +43,7 @@ def _shape(shape: Any) -> Shape:
     return sizes
 
 
-def _element(dtype: Any) -> Element:
+def _element(dtype: Any) -> ElementType:
     element = dtypes.named(str(dtype))
     if not element.onnx_code and dtype is not None:
         try:
@@ -55,11 +55,11 @@ def _element(dtype: Any) -> Element:
     return element
 
 
-def _place(device: Any) -> Place:
+def _device(device: Any) -> MemoryDevice:
     match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", str(device))
     if not match:
         raise _refusal("the device 'cpu', 'cuda' or 'cuda:N'", device)
-    return HOST if match[0] == "cpu" else Place("cuda", int(match[1] or 0))
+    return HOST if match[0] == "cpu" else MemoryDevice("cuda", int(match[1] or 0))
 
 
 def _refusal(expected: str, received: object) -> BindingError:

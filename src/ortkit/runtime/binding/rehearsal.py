@@ -11,10 +11,10 @@ _TOLERANCES = {"float16": 1e-2, "float32": 1e-4}
 """As a share of the largest value. Both sides run the same kernels."""
 
 
-def unlike(view: View) -> View:
+def perturbed(view: View) -> View:
     """A tensor on the host, of the same layout, with other values that are as plausible."""
     other = memory.duplicate(view, HOST)
-    values = other.carried()
+    values = other.as_numpy()
     if values.dtype.kind == "f":
         noise = numpy.random.default_rng(0).uniform(0.1, 1, values.shape)
         values[...] = numpy.where(values > 0, -noise, noise)
@@ -24,7 +24,7 @@ def unlike(view: View) -> View:
 
 
 def is_close(view: View, reference: View) -> bool:
-    ours, theirs = (memory.moved(each, HOST).carried() for each in (view, reference))
+    ours, theirs = (memory.to_device(each, HOST).as_numpy() for each in (view, reference))
     if ours.dtype.kind != "f":
         return bool((ours == theirs).all())
     scale = float(abs(theirs[numpy.isfinite(theirs)]).max(initial=0))

@@ -9,7 +9,7 @@ import onnxruntime
 
 from ortkit.runtime.binding import memory
 from ortkit.runtime.provider_args import Provider
-from ortkit.runtime.source import Source
+from ortkit.runtime.source import ModelSource
 from ortkit.standalone.providers import NoRetry, insist, release_of
 
 
@@ -32,8 +32,8 @@ class _StrictSession(NoRetry, onnxruntime.InferenceSession):  # type: ignore[mis
     pass
 
 
-class Recipe(NamedTuple):
-    source: Source
+class SessionConfig(NamedTuple):
+    source: ModelSource
     options: Any
     providers: list[Provider]
     keywords: Mapping[str, Any]
@@ -43,17 +43,17 @@ class Recipe(NamedTuple):
     def of(
         cls,
         session: Any,
-        source: Source | None = None,
+        source: ModelSource | None = None,
         providers: Sequence[Provider] = (),
         keywords: Mapping[str, Any] | None = None,
-    ) -> Recipe:
+    ) -> SessionConfig:
         """`providers` are the ones asked for, if known: a session does not report all of their options."""
         reported, asked = session.get_provider_options(), dict(providers)
         obtained = [(name, asked.get(name, reported.get(name, {}))) for name in session.get_providers()]
         switches = {str(settings.get(CAPTURES[name].switch)).lower() for name, settings in obtained if name in CAPTURES}
         on_webgpu = memory.KNOWS_WEBGPU and session._sess.is_webgpu_graph_capture_enabled()
         captures = on_webgpu or not switches.isdisjoint({"1", "true"})
-        source = source or Source.of(session._model_path or session._model_bytes)
+        source = source or ModelSource.of(session._model_path or session._model_bytes)
         return cls(source, session._sess_options_initial, obtained, keywords or {}, captures)
 
     @property
@@ -64,7 +64,7 @@ class Recipe(NamedTuple):
     def numbers_graphs(self) -> bool:
         return self.provider in CAPTURES and CAPTURES[self.provider].numbers_graphs
 
-    def with_capture(self, captures: bool) -> Recipe:
+    def with_capture(self, captures: bool) -> SessionConfig:
         """Only the first provider ever captures."""
         providers = [(name, dict(settings)) for name, settings in self.providers]
         for name, settings in providers:

@@ -11,26 +11,26 @@ from ortkit.errors import BindingError, OrtkitError
 from ortkit.onnx_file.graph import input_types
 from ortkit.onnx_file.protobuf import Malformed, Message
 from ortkit.runtime.binding import dtypes
-from ortkit.runtime.binding.dtypes import Element
+from ortkit.runtime.binding.dtypes import ElementType
 from ortkit.runtime.binding.views import Shape, View
-from ortkit.runtime.source import Source
+from ortkit.runtime.source import ModelSource
 
 
-class Port(NamedTuple):
+class TensorSpec(NamedTuple):
     role: str
     name: str
     type: str
     """As ONNX Runtime writes it, such as `tensor(float)` or `seq(tensor(int64))`."""
-    element: Element
+    element: ElementType
     dims: tuple[int | str | None, ...]
     """Empty for a scalar, and also where the model does not give the rank. A symbol is never evaluated."""
     is_scalar: bool = False
     """Whether it is known to be one. ONNX Runtime would take a tensor of any shape for it."""
 
     @classmethod
-    def of(cls, role: str, name: str, type: str, dims: Iterable[int | str | None] = ()) -> Port:
+    def of(cls, role: str, name: str, type: str, dims: Iterable[int | str | None] = ()) -> TensorSpec:
         known = tuple(None if isinstance(size, int) and size < 0 else size for size in dims)
-        return cls(role, name, type, dtypes.BY_ONNX_TYPE.get(type) or Element(type), known)
+        return cls(role, name, type, dtypes.BY_ONNX_TYPE.get(type) or ElementType(type), known)
 
     @property
     def is_numeric(self) -> bool:
@@ -55,24 +55,24 @@ class Port(NamedTuple):
 
 
 class Signature:
-    def __init__(self, session: Any, source: Source) -> None:
-        self.inputs = _ports("input", [*session.get_inputs(), *session.get_overridable_initializers()])
-        if not all(port.dims for port in self.inputs.values()):
+    def __init__(self, session: Any, source: ModelSource) -> None:
+        self.inputs = _specs("input", [*session.get_inputs(), *session.get_overridable_initializers()])
+        if not all(spec.dims for spec in self.inputs.values()):
             for name in self.inputs.keys() & _scalar_inputs(source):
                 self.inputs[name] = self.inputs[name]._replace(is_scalar=True)
-        self.outputs = _ports("output", session.get_outputs())
-        self.output_elements = {port.element for port in self.outputs.values()}
+        self.outputs = _specs("output", session.get_outputs())
+        self.output_elements = {spec.element for spec in self.outputs.values()}
         self.required = [node.name for node in session.get_inputs() if not node.type.startswith("optional")]
         self.returns_an_input = not self.inputs.keys().isdisjoint(self.outputs)
 
     @property
-    def ports(self) -> list[Port]:
+    def specs(self) -> list[TensorSpec]:
         return [*self.inputs.values(), *self.outputs.values()]
 
-    def input(self, name: Any) -> Port:
+    def input(self, name: Any) -> TensorSpec:
         return _look_up("input", self.inputs, name)
 
-    def output(self, name: Any) -> Port:
+    def output(self, name: Any) -> TensorSpec:
         return _look_up("output", self.outputs, name)
 
     def names_in(self, feed: Any, known: Collection[str] = ()) -> list[str]:
@@ -98,16 +98,16 @@ class Signature:
         for symbol, size, name in self.symbols(inputs):
             wanted, source = first.setdefault(symbol, (size, name))
             if size != wanted:
-                port = self.inputs[name]
-                return port.error(f"{port} with {symbol} = {wanted} as in {source!r}", str(inputs[name]))
+                spec = self.inputs[name]
+                return spec.error(f"{spec} with {symbol} = {wanted} as in {source!r}", str(inputs[name]))
         return None
 
 
-def _ports(role: str, nodes: Iterable[Any]) -> dict[str, Port]:
-    return {node.name: Port.of(role, node.name, node.type, node.shape or ()) for node in nodes}
+def _specs(role: str, nodes: Iterable[Any]) -> dict[str, TensorSpec]:
+    return {node.name: TensorSpec.of(role, node.name, node.type, node.shape or ()) for node in nodes}
 
 
-def _scalar_inputs(source: Source) -> set[str]:
+def _scalar_inputs(source: ModelSource) -> set[str]:
     """Reads them from the model, as a session gives a scalar and an unknown rank the same empty shape.
 
     None are known of a model in the ORT format, or whose file has changed.
@@ -118,11 +118,11 @@ def _scalar_inputs(source: Source) -> set[str]:
     return set()
 
 
-def _look_up(role: str, ports: Mapping[str, Port], name: Any) -> Port:
-    if isinstance(name, str) and name in ports:
-        return ports[name]
-    closest = "".join(f" (is it {match!r}?)" for match in difflib.get_close_matches(str(name), ports, n=1))
-    raise BindingError(role, f"one of {_listed(ports)}", f"a name that the model lacks{closest}", name)
+def _look_up(role: str, specs: Mapping[str, TensorSpec], name: Any) -> TensorSpec:
+    if isinstance(name, str) and name in specs:
+        return specs[name]
+    closest = "".join(f" (is it {match!r}?)" for match in difflib.get_close_matches(str(name), specs, n=1))
+    raise BindingError(role, f"one of {_listed(specs)}", f"a name that the model lacks{closest}", name)
 
 
 def _listed(names: Iterable[Any]) -> str:

@@ -12,39 +12,39 @@ from ortkit.runtime.binding.adapters.base import StreamAdapter
 from ortkit.runtime.binding.adapters.numpy import address_of
 from ortkit.runtime.binding.engine import Engine, Views
 from ortkit.runtime.binding.ordering import Sync, order_for
-from ortkit.runtime.binding.single_call_fast_path import FreshRoutine
-from ortkit.runtime.binding.tensors import Destination, Given, readable
+from ortkit.runtime.binding.single_call_fast_path import SingleCallFastPath
+from ortkit.runtime.binding.tensors import Destination, UserTensor, readable
 from ortkit.vendors.nvidia.cuda import driver
 
 logger = logging.getLogger(__name__)
 
-_MOST_ROUTINES = 64
+_MOST_FAST_PATHS = 64
 
 
-class _Checked(NamedTuple):
+class _ValidatedCall(NamedTuple):
     inputs: Views
     made: Views
     destination: Destination
     results: dict[str, Any]
 
 
-class FreshCall:
+class SingleCall:
     def __init__(self, engine: Engine, sync: Sync) -> None:
         self.engine, self.sync, signature = engine, sync, engine.signature
         self._outputs = list(signature.outputs)
-        self._is_numeric = all(port.is_numeric for port in signature.ports)
+        self._is_numeric = all(spec.is_numeric for spec in signature.specs)
         # `run` makes only NumPy's own types, and some releases answer with the very input if an output is one.
-        suits_run = all(port.element.dtype is not None for port in signature.ports) and not signature.returns_an_input
-        self._dtypes = {name: port.element.dtype for name, port in signature.inputs.items() if suits_run}
+        suits_run = all(spec.element.dtype is not None for spec in signature.specs) and not signature.returns_an_input
+        self._dtypes = {name: spec.element.dtype for name, spec in signature.inputs.items() if suits_run}
         self._required = set(signature.required)
-        self._scalars = [name for name, port in signature.inputs.items() if port.is_scalar]
-        self._routines: dict[Hashable, FreshRoutine] = {}
-        self._erratic: set[str] = set()
+        self._scalars = [name for name, spec in signature.inputs.items() if spec.is_scalar]
+        self._fast_paths: dict[Hashable, SingleCallFastPath] = {}
+        self._data_dependent: set[str] = set()
         """Outputs whose shape has depended on the data. No guess is made at it again."""
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         with self.engine.lock:
-            if self.sync.by_stream and self._is_numeric and (description := _described(feed)):
+            if self.sync.by_stream and self._is_numeric and (description := _describe(feed)):
                 return self._in_stream_order(feed, *description)
             results = self.through_run(feed)
             if results is not None:
@@ -74,47 +74,51 @@ class FreshCall:
         return dict(zip(self._outputs, map(adapter.from_array, values)))
 
     def _in_stream_order(self, feed: Mapping[str, Any], key: Hashable, addresses: list[int]) -> dict[str, Any]:
-        routine = self._routines.get(key)
-        if routine is None:
+        fast_path = self._fast_paths.get(key)
+        if fast_path is None:
             logger.debug("leaving the fast path: no earlier call had such inputs")
         else:
             try:
-                return routine.run(feed, addresses)
+                return fast_path.run(feed, addresses)
             except Exception as error:
                 if not failures.is_from_onnxruntime(error):
                     raise
-                if not failures.is_wrong_guess(error):
+                if not failures.is_output_shape_mismatch(error):
                     self._fail(failures.as_runtime_error(error), feed)
                 failures.log_retry(error)
         engine, (inputs, made, destination, results) = self.engine, self._bind(feed)
-        if routine:
-            self._erratic.update(name for name, view in made.items() if view.shape != routine.shapes[name])
-        if all(view.place == engine.place for view in inputs.values()) and not engine.signature.returns_an_input:
-            if len(self._routines) == _MOST_ROUTINES:
-                self._routines.clear()
+        if fast_path:
+            self._data_dependent.update(name for name, view in made.items() if view.shape != fast_path.shapes[name])
+        if all(view.device == engine.device for view in inputs.values()) and not engine.signature.returns_an_input:
+            if len(self._fast_paths) == _MOST_FAST_PATHS:
+                self._fast_paths.clear()
             inputs = {name: inputs[name] for name in feed}
-            self._routines[key] = FreshRoutine(engine, self.sync, inputs, made, destination, self._erratic)
+            self._fast_paths[key] = SingleCallFastPath(
+                engine, self.sync, inputs, made, destination, self._data_dependent
+            )
         return results
 
-    def _bind(self, feed: Mapping[str, Any]) -> _Checked:
-        engine, given = self.engine, self._take(feed)
+    def _bind(self, feed: Mapping[str, Any]) -> _ValidatedCall:
+        engine, given = self.engine, self._validate(feed)
         destination = Destination.of(given.values())
-        places = dict.fromkeys(self._outputs, destination.nearest(engine))
-        with order_for(engine, self.sync, given.values(), destination, places) as order:
+        devices = dict.fromkeys(self._outputs, destination.nearest(engine))
+        with order_for(engine, self.sync, given.values(), destination, devices) as order:
             inputs = {name: readable(order, engine.signature.inputs[name], one) for name, one in given.items()}
-            made = engine.run(order, inputs, places, {})
-            results = {name: order.result(made[name], destination).tensor for name in places}
-        return _Checked(inputs, made, destination, results)
+            made = engine.run(order, inputs, devices, {})
+            results = {name: order.result(made[name], destination).tensor for name in devices}
+        return _ValidatedCall(inputs, made, destination, results)
 
     def _fail(self, error: Exception, feed: Mapping[str, Any]) -> NoReturn:
-        self.engine.fail(error, {name: given.view for name, given in self._take(feed).items()})
+        self.engine.fail(error, {name: given.view for name, given in self._validate(feed).items()})
 
-    def _take(self, feed: Mapping[str, Any]) -> dict[str, Given]:
+    def _validate(self, feed: Mapping[str, Any]) -> dict[str, UserTensor]:
         engine, signature = self.engine, self.engine.signature
-        return {name: Given.at(engine, signature.inputs[name], feed[name]) for name in signature.names_in(feed)}
+        return {
+            name: UserTensor.validate(engine, signature.inputs[name], feed[name]) for name in signature.names_in(feed)
+        }
 
 
-def _described(feed: Mapping[str, Any]) -> tuple[Hashable, list[int]] | None:
+def _describe(feed: Mapping[str, Any]) -> tuple[Hashable, list[int]] | None:
     """For a feed of one library's CUDA tensors, returns all that a routine relies on, and then their addresses."""
     kind: type = type(next(iter(feed.values()), None)) if type(feed) is dict else object
     adapter = adapter_for(kind)

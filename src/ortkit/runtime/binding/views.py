@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from ortkit.runtime.binding.dtypes import Element
+from ortkit.runtime.binding.dtypes import ElementType
 
 Shape = tuple[int, ...]
 
 
-class Place(NamedTuple):
+class MemoryDevice(NamedTuple):
     """Whose memory a tensor is in."""
 
     kind: str
@@ -23,9 +23,9 @@ class Place(NamedTuple):
         return f"{self.kind}:{self.number}" if self.number else self.kind
 
 
-HOST = Place("cpu")
-WEBGPU = Place("webgpu")
-ANY_GPU = Place("cuda", -1)
+HOST = MemoryDevice("cpu")
+WEBGPU = MemoryDevice("webgpu")
+ANY_GPU = MemoryDevice("cuda", -1)
 """The place of an empty tensor that does not tell its GPU."""
 
 
@@ -33,19 +33,19 @@ class View(NamedTuple):
     address: int
     """On WebGPU this is the handle of a buffer, to which no offset can be added."""
     shape: Shape
-    element: Element
-    place: Place
+    element: ElementType
+    device: MemoryDevice
     owner: Any
     """Keeps the memory alive."""
     value: Any = None
     """ONNX Runtime's native `OrtValue` for exactly this tensor, if there is one."""
-    flaw: str | None = None
+    layout_problem: str | None = None
     """Why ONNX Runtime would misread the memory as it is, such as `not contiguous`."""
     is_writable: bool = True
 
     @property
-    def layout(self) -> tuple[Shape, Element, Place]:
-        return self.shape, self.element, self.place
+    def layout(self) -> tuple[Shape, ElementType, MemoryDevice]:
+        return self.shape, self.element, self.device
 
     @property
     def size(self) -> int:
@@ -54,25 +54,25 @@ class View(NamedTuple):
 
     @property
     def span(self) -> tuple[int, int]:
-        return self.address, self.address + (1 if self.place.kind == "webgpu" else self.size)
+        return self.address, self.address + (1 if self.device.kind == "webgpu" else self.size)
 
     def overlaps(self, others: Iterable[View]) -> bool:
         start, end = self.span
-        spans = (other.span for other in others if other.place == self.place)
+        spans = (other.span for other in others if other.device == self.device)
         return any(max(start, other_start) < min(end, other_end) for other_start, other_end in spans)
 
-    def carried(self, strides: Shape | None = None) -> Any:
+    def as_numpy(self, strides: Shape | None = None) -> Any:
         """The host memory as a NumPy array of the element's carrier. Packed elements come as flat bytes."""
         shape = self.shape if self.element.bits >= 8 else (self.size,)
         if not self.size:
-            return numpy.empty(shape, self.element.carrier)
-        return numpy.asarray(_HostMemory(self, shape, strides))
+            return numpy.empty(shape, self.element.storage_dtype)
+        return numpy.asarray(_ArrayExport(self, shape, strides))
 
     def __str__(self) -> str:
         return f"{self.element.name} of shape {self.shape}"
 
 
-class _HostMemory:
+class _ArrayExport:
     """NumPy keeps this as the array's base, and with it the view's owner."""
 
     def __init__(self, view: View, shape: Shape, strides: Shape | None) -> None:
@@ -82,5 +82,5 @@ class _HostMemory:
             "data": (view.address, False),
             "shape": shape,
             "strides": strides,
-            "typestr": view.element.carrier.str,
+            "typestr": view.element.storage_dtype.str,
         }

@@ -8,14 +8,14 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from ortkit.errors import OrtkitError
-from ortkit.runtime.binding.dtypes import Element
+from ortkit.runtime.binding.dtypes import ElementType
 from ortkit.runtime.binding.views import Shape, View
 from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
-Locator = Callable[[Any], int]
+AddressGetter = Callable[[Any], int]
 """Gives the address of a tensor that is in all else like a known one, and 0 for any other object."""
 
-Probe = tuple[Callable[[Any], object], object]
+Field = tuple[Callable[[Any], object], object]
 """A native function, and what to apply it to, that reads something of a tensor which can change in place."""
 
 Allocator = Callable[[], tuple[Any, int]]
@@ -51,19 +51,19 @@ class Adapter(abc.ABC):
         """Whether the library says that this host tensor is in pinned memory."""
         return False
 
-    def packed(self, tensor: Any) -> View:
+    def contiguous_copy(self, tensor: Any) -> View:
         """A copy of a tensor whose view has a flaw."""
-        raise OrtkitError(f"it is {self.view(tensor).flaw}, and its library has no known way to copy it")
+        raise OrtkitError(f"it is {self.view(tensor).layout_problem}, and its library has no known way to copy it")
 
-    def downloaded(self, tensor: Any) -> View:
+    def host_copy(self, tensor: Any) -> View:
         """A copy on the host, from a device that only the library can read."""
-        raise OrtkitError(f"it is on {self.view(tensor).place}, which ONNX Runtime can't read")
+        raise OrtkitError(f"it is on {self.view(tensor).device}, which ONNX Runtime can't read")
 
-    def locator(self, tensor: Any, for_writing: bool) -> Locator | None:
+    def address_getter(self, tensor: Any, for_writing: bool) -> AddressGetter | None:
         """For a tensor whose view has no flaw. None if there is no quicker way than a new view."""
         return None
 
-    def probes(self, tensor: Any) -> list[Probe] | None:
+    def mutable_fields(self, tensor: Any) -> list[Field] | None:
         """While these all read the same, so does the locator. None if the library has no such set."""
         return None
 
@@ -74,7 +74,7 @@ class Adapter(abc.ABC):
     def from_array(self, array: Any) -> Any:
         return array
 
-    def holds(self, element: Element, like: Any) -> bool:
+    def supports(self, element: ElementType, like: Any) -> bool:
         return False
 
     def wrap(self, view: View, like: Any) -> Any:
@@ -94,14 +94,14 @@ class StreamAdapter(Adapter):
         """Returns the calling thread's stream on that GPU."""
 
     @abc.abstractmethod
-    def allocator(self, shape: Shape, element: Element, like: Any) -> Allocator:
+    def allocator(self, shape: Shape, element: ElementType, like: Any) -> Allocator:
         """Returns a maker of tensors from the library's own pool, on the device of `like`, which it does not hold."""
 
     @abc.abstractmethod
     def describe(self, tensor: Any) -> tuple[Hashable, int] | None:
         """Returns a CUDA tensor's layout and address, or None if it is elsewhere, is empty or has a flaw."""
 
-    def empty(self, shape: Shape, element: Element, like: Any) -> Any:
+    def empty(self, shape: Shape, element: ElementType, like: Any) -> Any:
         return self.allocator(shape, element, like)()[0]
 
 

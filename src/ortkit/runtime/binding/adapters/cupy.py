@@ -7,9 +7,16 @@ from collections.abc import Hashable
 from typing import Any
 
 from ortkit.runtime.binding import dtypes
-from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Allocator, Locator, Stream, StreamAdapter, is_from
-from ortkit.runtime.binding.dtypes import Element
-from ortkit.runtime.binding.views import Place, Shape, View
+from ortkit.runtime.binding.adapters.base import (
+    NOT_CONTIGUOUS,
+    AddressGetter,
+    Allocator,
+    Stream,
+    StreamAdapter,
+    is_from,
+)
+from ortkit.runtime.binding.dtypes import ElementType
+from ortkit.runtime.binding.views import MemoryDevice, Shape, View
 from ortkit.vendors.nvidia.cuda.driver import DEFAULT_STREAM
 
 
@@ -18,19 +25,19 @@ class CuPyAdapter(StreamAdapter):
         return is_from(kind, "cupy", "ndarray")
 
     def view(self, tensor: Any) -> View:
-        element, place = dtypes.of_dtype(tensor.dtype), Place("cuda", tensor.device.id)
-        flaw = None if tensor.flags.c_contiguous else NOT_CONTIGUOUS
-        return View(tensor.data.ptr, tensor.shape, element, place, tensor, None, flaw)
+        element, device = dtypes.of_dtype(tensor.dtype), MemoryDevice("cuda", tensor.device.id)
+        layout_problem = None if tensor.flags.c_contiguous else NOT_CONTIGUOUS
+        return View(tensor.data.ptr, tensor.shape, element, device, tensor, None, layout_problem)
 
-    def packed(self, tensor: Any) -> View:
+    def contiguous_copy(self, tensor: Any) -> View:
         with tensor.device:
             return self.view(tensor.copy(order="C"))
 
-    def locator(self, tensor: Any, for_writing: bool) -> Locator:
+    def address_getter(self, tensor: Any, for_writing: bool) -> AddressGetter:
         kind, layout = type(tensor), _layout(tensor)
         return lambda other: other.data.ptr if type(other) is kind and _layout(other) == layout else 0
 
-    def holds(self, element: Element, like: Any) -> bool:
+    def supports(self, element: ElementType, like: Any) -> bool:
         return element.dtype is not None or element.name == like.dtype.name
 
     def wrap(self, view: View, like: Any) -> Any:
@@ -38,10 +45,10 @@ class CuPyAdapter(StreamAdapter):
             return self.empty(view.shape, view.element, like)
         cupy = sys.modules["cupy"]
         with like.device:
-            lent = cupy.cuda.UnownedMemory(view.address, view.size, view.owner, view.place.number)
+            lent = cupy.cuda.UnownedMemory(view.address, view.size, view.owner, view.device.number)
             return cupy.ndarray(view.shape, view.element.dtype or like.dtype, cupy.cuda.MemoryPointer(lent, 0))
 
-    def allocator(self, shape: Shape, element: Element, like: Any) -> Allocator:
+    def allocator(self, shape: Shape, element: ElementType, like: Any) -> Allocator:
         cupy = sys.modules["cupy"]
         dtype, number = element.dtype or like.dtype, like.device.id
 

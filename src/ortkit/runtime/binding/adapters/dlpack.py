@@ -10,8 +10,8 @@ from ortkit.errors import OrtkitError
 from ortkit.runtime.binding import dtypes, memory
 from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter
 from ortkit.runtime.binding.adapters.numpy import NumPyAdapter
-from ortkit.runtime.binding.dtypes import Element
-from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.binding.dtypes import ElementType
+from ortkit.runtime.binding.views import HOST, MemoryDevice, Shape, View
 from ortkit.vendors.nvidia.cuda import gpus
 from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
@@ -61,32 +61,32 @@ class DLPackAdapter(Adapter):
         return _read(tensor)[0]
 
     def view_for(self, tensor: Any, stream: ComputeStream | None) -> View:
-        if stream and _place(*tensor.__dlpack_device__()) == Place("cuda", stream.gpu.number):
+        if stream and _device(*tensor.__dlpack_device__()) == MemoryDevice("cuda", stream.gpu.number):
             return _read(tensor, stream=stream.handle)[0]
         return self.view(tensor)
 
     def is_pinned(self, tensor: Any) -> bool:
         return hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] == _PINNED_BY_CUDA
 
-    def packed(self, tensor: Any) -> View:
+    def contiguous_copy(self, tensor: Any) -> View:
         view, strides = _read(tensor)
-        if view.place != HOST:
-            return super().packed(tensor)
-        return NumPyAdapter().packed(view.carried(strides))._replace(element=view.element)
+        if view.device != HOST:
+            return super().contiguous_copy(tensor)
+        return NumPyAdapter().contiguous_copy(view.as_numpy(strides))._replace(element=view.element)
 
-    def holds(self, element: Element, like: Any) -> bool:
+    def supports(self, element: ElementType, like: Any) -> bool:
         """Only a library that follows the array API standard says how to make its tensors."""
         is_standard = hasattr(like, "__array_namespace__") and element.dtype is not None
-        return is_standard and hasattr(like.__array_namespace__(), element.name) and self.view(like).place == HOST
+        return is_standard and hasattr(like.__array_namespace__(), element.name) and self.view(like).device == HOST
 
     def wrap(self, view: View, like: Any) -> Any:
-        return like.__array_namespace__().from_dlpack(memory.moved(view, HOST).carried())
+        return like.__array_namespace__().from_dlpack(memory.to_device(view, HOST).as_numpy())
 
 
 def _export(tensor: Any, options: dict[str, int]) -> Any:
     """Returns the tensor's capsule. Its GPU is made current meanwhile, as PyTorch exports from no other."""
-    place = _place(*tensor.__dlpack_device__()) if hasattr(tensor, "__dlpack_device__") else HOST
-    with gpus.numbered(place.number) if place.kind == "cuda" else contextlib.nullcontext():
+    device = _device(*tensor.__dlpack_device__()) if hasattr(tensor, "__dlpack_device__") else HOST
+    with gpus.numbered(device.number) if device.kind == "cuda" else contextlib.nullcontext():
         try:
             return tensor.__dlpack__(max_version=(1, 1), **options)
         except TypeError:
@@ -104,20 +104,22 @@ def _read(tensor: Any, **options: int) -> tuple[View, Shape | None]:
     else:
         header, flags = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
     element = dtypes.BY_DLPACK_TYPE.get((header.code, header.bits)) if header.lanes == 1 else None
-    element = element or Element(f"DLPack's type {header.code} of {header.lanes} x {header.bits} bits")
+    element = element or ElementType(f"DLPack's type {header.code} of {header.lanes} x {header.bits} bits")
     width, shape = element.bits // 8, tuple(header.shape[: header.ndim])
     strides = tuple(width * stride for stride in header.strides[: header.ndim]) if header.strides else None
     address = header.data + header.byte_offset
-    flaw = "misaligned" if address % width else None if _is_contiguous(shape, strides, width) else NOT_CONTIGUOUS
+    layout_problem = (
+        "misaligned" if address % width else None if _is_contiguous(shape, strides, width) else NOT_CONTIGUOUS
+    )
     is_writable = not flags & (_READ_ONLY | _IS_A_COPY)
-    place = _place(header.device_type, header.device_id)
-    return View(address, shape, element, place, (tensor, capsule), None, flaw, is_writable), strides
+    device = _device(header.device_type, header.device_id)
+    return View(address, shape, element, device, (tensor, capsule), None, layout_problem, is_writable), strides
 
 
-def _place(device_type: int, number: int) -> Place:
+def _device(device_type: int, number: int) -> MemoryDevice:
     if device_type in _HOST_DEVICES:
         return HOST
-    return Place("cuda" if device_type in _CUDA_DEVICES else f"DLPack's device type {int(device_type)}", number)
+    return MemoryDevice("cuda" if device_type in _CUDA_DEVICES else f"DLPack's device type {int(device_type)}", number)
 
 
 def _is_contiguous(shape: Shape, strides: Shape | None, step: int) -> bool:

@@ -11,8 +11,8 @@ from ortkit.runtime.binding import cuda, dtypes, memory
 from ortkit.runtime.binding.adapters.base import Adapter, is_from
 from ortkit.runtime.binding.adapters.dlpack import DLPackAdapter
 from ortkit.runtime.binding.adapters.numpy import NumPyAdapter
-from ortkit.runtime.binding.dtypes import Element
-from ortkit.runtime.binding.views import HOST, Place, View
+from ortkit.runtime.binding.dtypes import ElementType
+from ortkit.runtime.binding.views import HOST, MemoryDevice, View
 
 _NUMPY, _DLPACK = NumPyAdapter(), DLPackAdapter()
 
@@ -31,15 +31,15 @@ class JaxAdapter(Adapter):
         elif "cuda" in device.client.platform_version.lower() and not others and element.bits >= 8:
             view = _DLPACK.view(tensor)
         else:
-            view = View(0, tensor.shape, element, Place(f"JAX's {device.platform}"), tensor)
+            view = View(0, tensor.shape, element, MemoryDevice(f"JAX's {device.platform}"), tensor)
         return view._replace(is_writable=False)
 
-    def packed(self, tensor: Any) -> View:
-        return _NUMPY.packed(numpy.asarray(tensor))
+    def contiguous_copy(self, tensor: Any) -> View:
+        return _NUMPY.contiguous_copy(numpy.asarray(tensor))
 
-    downloaded = packed
+    host_copy = contiguous_copy
 
-    def holds(self, element: Element, like: Any) -> bool:
+    def supports(self, element: ElementType, like: Any) -> bool:
         """Unless it is set to 64 bits, JAX would narrow an int64 or a float64."""
         jax = sys.modules["jax"]
         known = getattr(jax.numpy, element.name, element.dtype)
@@ -48,8 +48,8 @@ class JaxAdapter(Adapter):
     def wrap(self, view: View, like: Any) -> Any:
         jax = sys.modules["jax"]
         device = min(like.devices(), key=lambda device: device.id)
-        if view.place == HOST or not view.size or view.element.bits < 8:
-            return jax.device_put(_NUMPY.wrap(memory.moved(view, HOST)), device)
+        if view.device == HOST or not view.size or view.element.bits < 8:
+            return jax.device_put(_NUMPY.wrap(memory.to_device(view, HOST)), device)
         with jax.default_device(device):
             export = cuda.CudaArrayExport(view)  # JAX does not hold it, so the copy must be complete before it ends
             return jax.numpy.array(export, copy=True).view(view.element.name).block_until_ready()

@@ -11,8 +11,8 @@ from typing import Any
 import numpy
 
 from ortkit.runtime.binding import dtypes
-from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter, Locator, Probe
-from ortkit.runtime.binding.dtypes import Element
+from ortkit.runtime.binding.adapters.base import NOT_CONTIGUOUS, Adapter, AddressGetter, Field
+from ortkit.runtime.binding.dtypes import ElementType
 from ortkit.runtime.binding.views import HOST, View
 
 # An array's data pointer follows the object's header. Every compiled extension relies on that, and reading it there
@@ -32,42 +32,42 @@ class NumPyAdapter(Adapter):
         element = dtypes.of_dtype(array.dtype)
         address = address_of(array)
         is_writable = array.flags.num & _WRITEABLE != 0 and isinstance(tensor, numpy.ndarray)
-        return View(address, array.shape, element, HOST, array, None, _flaw(array, element), is_writable)
+        return View(address, array.shape, element, HOST, array, None, _layout_problem(array, element), is_writable)
 
-    def packed(self, tensor: Any) -> View:
+    def contiguous_copy(self, tensor: Any) -> View:
         view = self.view(numpy.array(tensor, tensor.dtype.newbyteorder("="), order="C"))
         if view.element.bits >= 8:
             return view
         return self.view(_pack(view.owner, view.element.bits))._replace(shape=view.shape, element=view.element)
 
-    def locator(self, tensor: Any, for_writing: bool) -> Locator | None:
+    def address_getter(self, tensor: Any, for_writing: bool) -> AddressGetter | None:
         if not isinstance(tensor, numpy.ndarray):
             return None
         kind, shape, dtype, pointer = type(tensor), tensor.shape, tensor.dtype, _pointer_at(id(tensor) + _DATA_OFFSET)
         flags = _C_CONTIGUOUS | _ALIGNED | (_WRITEABLE if for_writing else 0)
 
-        def locate(other: Any) -> int:
+        def get_address(other: Any) -> int:
             is_alike = type(other) is kind and other.shape == shape and other.dtype == dtype
             if not is_alike or other.flags.num & flags != flags:
                 return 0
             return pointer.value if other is tensor else _pointer_at(id(other) + _DATA_OFFSET).value
 
-        return locate
+        return get_address
 
-    def probes(self, tensor: Any) -> list[Probe]:
+    def mutable_fields(self, tensor: Any) -> list[Field]:
         return [(_read_layout, tensor), (_read_pointer, _pointer_at(id(tensor) + _DATA_OFFSET))]
 
     def as_array(self, tensor: Any) -> Any:
         return tensor if type(tensor) is numpy.ndarray else None
 
-    def holds(self, element: Element, like: Any) -> bool:
+    def supports(self, element: ElementType, like: Any) -> bool:
         if element.dtype is not None:
             return True
         uses_ml_dtypes = like is not None and dtypes.of_dtype(like.dtype).dtype is None
         return uses_ml_dtypes and hasattr(sys.modules.get("ml_dtypes"), element.name)
 
     def wrap(self, view: View, like: Any = None) -> Any:
-        array, element = view.carried(), view.element
+        array, element = view.as_numpy(), view.element
         if element.bits < 8:
             array = _unpack(array, element.bits)[: math.prod(view.shape)].reshape(view.shape)
         return array if element.dtype is not None else array.view(getattr(sys.modules["ml_dtypes"], element.name))
@@ -77,7 +77,7 @@ def address_of(array: Any) -> int:
     return _pointer_at(id(array) + _DATA_OFFSET).value
 
 
-def _flaw(array: Any, element: Element) -> str | None:
+def _layout_problem(array: Any, element: ElementType) -> str | None:
     flags = array.flags
     if not flags.c_contiguous:
         return NOT_CONTIGUOUS

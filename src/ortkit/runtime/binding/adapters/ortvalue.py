@@ -9,9 +9,9 @@ from onnxruntime import OrtValue
 
 from ortkit.errors import OrtkitError
 from ortkit.runtime.binding import cuda, dtypes, memory
-from ortkit.runtime.binding.adapters.base import Adapter, Locator, Probe
-from ortkit.runtime.binding.dtypes import Element
-from ortkit.runtime.binding.views import WEBGPU, Place, View
+from ortkit.runtime.binding.adapters.base import Adapter, AddressGetter, Field
+from ortkit.runtime.binding.dtypes import ElementType
+from ortkit.runtime.binding.views import WEBGPU, MemoryDevice, View
 from ortkit.runtime.locks import lock_of
 
 _guarded: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -25,51 +25,51 @@ class OrtValueAdapter(Adapter):
         value = tensor._get_c_value()
         if not (value.has_value() and value.is_tensor()):
             raise OrtkitError("it holds no dense tensor")
-        element = dtypes.BY_ONNX_TYPE.get(value.data_type()) or Element(value.data_type())
+        element = dtypes.BY_ONNX_TYPE.get(value.data_type()) or ElementType(value.data_type())
         source = tensor._numpy_obj  # `ortvalue_from_numpy` shares its memory
         is_writable = source is None or source.flags.writeable
-        place = _place(tensor)
-        _free_under_lock(tensor, place)
-        return memory.view_of_value(value, element, place)._replace(owner=tensor, is_writable=is_writable)
+        device = _device(tensor)
+        _free_under_lock(tensor, device)
+        return memory.view_of_value(value, element, device)._replace(owner=tensor, is_writable=is_writable)
 
-    def locator(self, tensor: Any, for_writing: bool) -> Locator:
+    def address_getter(self, tensor: Any, for_writing: bool) -> AddressGetter:
         known = self.view(tensor)
 
-        def locate(other: Any) -> int:
+        def get_address(other: Any) -> int:
             if other is tensor:
                 return known.address
             view = self.view(other) if isinstance(other, OrtValue) else None
             return view.address if view and view.layout == known.layout else 0
 
-        return locate
+        return get_address
 
-    def probes(self, tensor: Any) -> list[Probe]:
+    def mutable_fields(self, tensor: Any) -> list[Field]:
         return []
 
-    def holds(self, element: Element, like: Any) -> bool:
+    def supports(self, element: ElementType, like: Any) -> bool:
         return True
 
     def wrap(self, view: View, like: Any) -> Any:
         tensor = OrtValue(view.value)
-        _free_under_lock(tensor, view.place)
+        _free_under_lock(tensor, view.device)
         return tensor
 
 
-def _free_under_lock(tensor: Any, place: Place) -> None:
+def _free_under_lock(tensor: Any, device: MemoryDevice) -> None:
     """On WebGPU, a buffer that one thread frees during another's run ends up with two owners."""
 
     def free(attributes: dict[str, Any]) -> None:
-        with lock_of(place.kind):
+        with lock_of(device.kind):
             attributes.clear()
 
-    if place == WEBGPU and tensor not in _guarded:
+    if device == WEBGPU and tensor not in _guarded:
         _guarded.add(tensor)
         weakref.finalize(tensor, free, vars(tensor)).atexit = False
 
 
-def _place(tensor: Any) -> Place:
+def _device(tensor: Any) -> MemoryDevice:
     kind = tensor.device_name()
     if kind == "cuda":
-        return cuda.place_of_value(tensor._get_c_value())
+        return cuda.device_of_value(tensor._get_c_value())
     session = getattr(tensor, "_session", None)
-    return Place(kind, session.webgpu_context_id() if session and kind == "webgpu" else 0)
+    return MemoryDevice(kind, session.webgpu_context_id() if session and kind == "webgpu" else 0)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ortkit.runtime.binding.adapters.base import Adapter, Locator
+from ortkit.runtime.binding.adapters.base import Adapter, AddressGetter
 from ortkit.runtime.binding.adapters.numpy import NumPyAdapter
-from ortkit.runtime.binding.dtypes import Element
+from ortkit.runtime.binding.dtypes import ElementType
 from ortkit.runtime.binding.raw import RawTensor
 from ortkit.runtime.binding.views import HOST, View
 
@@ -20,12 +20,12 @@ class RawAdapter(Adapter):
     def view(self, tensor: RawTensor) -> View:
         return tensor._view
 
-    def locator(self, tensor: RawTensor, for_writing: bool) -> Locator:
+    def address_getter(self, tensor: RawTensor, for_writing: bool) -> AddressGetter:
         layout = tensor._view.layout
         return lambda other: other._view.address if type(other) is RawTensor and other._view.layout == layout else 0
 
-    def holds(self, element: Element, like: RawTensor) -> bool:
-        return like._view.place == HOST and element.dtype is not None
+    def supports(self, element: ElementType, like: RawTensor) -> bool:
+        return like._view.device == HOST and element.dtype is not None
 
     def wrap(self, view: View, like: RawTensor) -> Any:
         return NumPyAdapter().wrap(view)

@@ -11,15 +11,15 @@ from ortkit.errors import OrtkitError
 from ortkit.runtime.binding import cuda, dtypes
 from ortkit.runtime.binding.adapters.base import (
     NOT_CONTIGUOUS,
+    AddressGetter,
     Allocator,
-    Locator,
-    Probe,
+    Field,
     Stream,
     StreamAdapter,
     is_from,
 )
-from ortkit.runtime.binding.dtypes import Element
-from ortkit.runtime.binding.views import HOST, Place, Shape, View
+from ortkit.runtime.binding.dtypes import ElementType
+from ortkit.runtime.binding.views import HOST, MemoryDevice, Shape, View
 from ortkit.vendors.nvidia.cuda.driver import DEFAULT_STREAM
 
 _read_layout = operator.attrgetter("shape", "dtype")
@@ -34,27 +34,36 @@ class TorchAdapter(StreamAdapter):
         if element.bits < 8:
             raise OrtkitError(f"PyTorch does not define how {element.name} is stored")
         address = tensor.data_ptr()
-        flaw = _flaw(tensor, address)
-        if (tensor.is_cpu or tensor.is_cuda) and _lacks_memory(tensor, flaw != NOT_CONTIGUOUS):
+        layout_problem = _layout_problem(tensor, address)
+        if (tensor.is_cpu or tensor.is_cuda) and _lacks_memory(tensor, layout_problem != NOT_CONTIGUOUS):
             address = 0
-        return View(address, tuple(tensor.shape), element, _place(tensor), tensor, None, flaw, not tensor.requires_grad)
+        return View(
+            address,
+            tuple(tensor.shape),
+            element,
+            _device(tensor),
+            tensor,
+            None,
+            layout_problem,
+            not tensor.requires_grad,
+        )
 
     def is_pinned(self, tensor: Any) -> bool:
         return self.is_in_use() and bool(tensor.is_pinned())
 
-    def packed(self, tensor: Any) -> View:
+    def contiguous_copy(self, tensor: Any) -> View:
         return self.view(tensor.detach().clone(memory_format=sys.modules["torch"].contiguous_format))
 
-    def downloaded(self, tensor: Any) -> View:
-        return self.packed(tensor.detach().cpu())
+    def host_copy(self, tensor: Any) -> View:
+        return self.contiguous_copy(tensor.detach().cpu())
 
-    def locator(self, tensor: Any, for_writing: bool) -> Locator:
+    def address_getter(self, tensor: Any, for_writing: bool) -> AddressGetter:
         kind, shape, dtype, device = type(tensor), tensor.shape, tensor.dtype, tensor.device
         on_host, address, width = tensor.is_cpu, tensor.data_ptr(), tensor.element_size()
         size = tensor.numel() * width
         torch_cuda, was_pinned = sys.modules["torch"].cuda, on_host and self.is_pinned(tensor)
 
-        def locate(other: Any) -> int:
+        def get_address(other: Any) -> int:
             if not (type(other) is kind and other.dtype is dtype and other.shape == shape and other.is_contiguous()):
                 return 0
             found: int = other.data_ptr()
@@ -66,9 +75,9 @@ class TorchAdapter(StreamAdapter):
                 return 0
             return found if other.storage_offset() * width + size <= other.untyped_storage().nbytes() else 0
 
-        return locate
+        return get_address
 
-    def probes(self, tensor: Any) -> list[Probe]:
+    def mutable_fields(self, tensor: Any) -> list[Field]:
         return [(read, tensor) for read in (_read_layout, type(tensor).is_contiguous, type(tensor).data_ptr)]
 
     def as_array(self, tensor: Any) -> Any:
@@ -83,7 +92,7 @@ class TorchAdapter(StreamAdapter):
         is_long_long = array.dtype.char == "Q"  # ONNX Runtime's uint64, which PyTorch knows only by its other name
         return sys.modules["torch"].from_numpy(array.view("uint64") if is_long_long else array)
 
-    def holds(self, element: Element, like: Any) -> bool:
+    def supports(self, element: ElementType, like: Any) -> bool:
         return element.bits >= 8 and hasattr(sys.modules["torch"], element.name)
 
     def wrap(self, view: View, like: Any) -> Any:
@@ -92,11 +101,11 @@ class TorchAdapter(StreamAdapter):
         torch = sys.modules["torch"]
         dtype = getattr(torch, view.element.name)
         bits = view._replace(element=dtypes.named(f"int{view.element.bits}"))  # every release can import these
-        if view.place == HOST:
-            return torch.from_numpy(bits.carried()).view(dtype).to(like.device)
+        if view.device == HOST:
+            return torch.from_numpy(bits.as_numpy()).view(dtype).to(like.device)
         return torch.as_tensor(cuda.CudaArrayExport(bits), device=like.device).view(dtype)
 
-    def allocator(self, shape: Shape, element: Element, like: Any) -> Allocator:
+    def allocator(self, shape: Shape, element: ElementType, like: Any) -> Allocator:
         torch = sys.modules["torch"]
         empty, dtype, device = torch.empty, getattr(torch, element.name), like.device
 
@@ -109,7 +118,9 @@ class TorchAdapter(StreamAdapter):
     def describe(self, tensor: Any) -> tuple[Hashable, int] | None:
         try:
             address = tensor.data_ptr()
-            is_sound = tensor.is_cuda and address and not (_flaw(tensor, address) or _lacks_memory(tensor, True))
+            is_sound = (
+                tensor.is_cuda and address and not (_layout_problem(tensor, address) or _lacks_memory(tensor, True))
+            )
             return ((tensor.dtype, tensor.shape, tensor.get_device()), address) if is_sound else None
         except RuntimeError:  # it is sparse, nested or the like
             return None
@@ -124,11 +135,11 @@ class TorchAdapter(StreamAdapter):
         return Stream(sys.modules["torch"]._C._cuda_getCurrentRawStream(number) or DEFAULT_STREAM)
 
 
-def _place(tensor: Any) -> Place:
+def _device(tensor: Any) -> MemoryDevice:
     if tensor.is_cpu:
         return HOST
     is_rocm = tensor.is_cuda and sys.modules["torch"].version.hip
-    return Place("rocm" if is_rocm else tensor.device.type, tensor.device.index or 0)
+    return MemoryDevice("rocm" if is_rocm else tensor.device.type, tensor.device.index or 0)
 
 
 def _lacks_memory(tensor: Any, is_contiguous: bool) -> bool:
@@ -140,7 +151,7 @@ def _lacks_memory(tensor: Any, is_contiguous: bool) -> bool:
     return bool(length and end > tensor.untyped_storage().nbytes())
 
 
-def _flaw(tensor: Any, address: int) -> str | None:
+def _layout_problem(tensor: Any, address: int) -> str | None:
     if not tensor.is_contiguous():
         return NOT_CONTIGUOUS
     if address % tensor.element_size():

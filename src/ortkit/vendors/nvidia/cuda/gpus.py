@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 
-from ortkit.runtime.locks import Nested
+from ortkit.runtime.locks import NestedLock
 from ortkit.vendors.nvidia.cuda import driver, gate
 
 
@@ -42,7 +42,7 @@ class Gpu:
             return driver.new_stream()
 
 
-class GpuLock(Nested):
+class GpuLock(NestedLock):
     """Makes a GPU current for one thread at a time."""
 
     def __init__(self, gpu: Gpu) -> None:

@@ -39,11 +39,11 @@ _Chunk = tuple[_Segment, int]
 class Block:
     """Memory that goes back to its pool when this object ends. Later users must be ordered after the earlier ones."""
 
-    def __init__(self, chunk: _Chunk, home: list[_Chunk]) -> None:
-        self._chunk, self._home, self.address = chunk, home, chunk[1]
+    def __init__(self, chunk: _Chunk, free_list: list[_Chunk]) -> None:
+        self._chunk, self._free_list, self.address = chunk, free_list, chunk[1]
 
     def __del__(self) -> None:
-        self._home.append(self._chunk)  # with no lock, as the collector may run this inside `allocate`
+        self._free_list.append(self._chunk)  # with no lock, as the collector may run this inside `allocate`
 
 
 class Pool:

@@ -34,7 +34,7 @@ class ComputeStream(GpuLock):
     @classmethod
     def new(cls, gpu: Gpu) -> ComputeStream:
         with gpu:
-            return cls(gpu, _taken(_spare_streams[gpu]) or driver.new_stream(), is_ours=True)
+            return cls(gpu, _pop(_spare_streams[gpu]) or driver.new_stream(), is_ours=True)
 
     @classmethod
     def at(cls, gpu: Gpu, handle: int) -> ComputeStream:
@@ -76,10 +76,10 @@ class ComputeStream(GpuLock):
             _spare_streams[self.gpu].append(self.handle)
 
     def _spare_event(self) -> int:
-        return _taken(_spare_events[self.gpu]) or driver.new_event()
+        return _pop(_spare_events[self.gpu]) or driver.new_event()
 
 
-def _taken(spares: list[int]) -> int:
+def _pop(spares: list[int]) -> int:
     """Returns a spare handle, or 0. Another thread may take the last one at any moment."""
     try:
         return spares.pop()
