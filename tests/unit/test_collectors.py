@@ -1,11 +1,18 @@
+import json
 import sys
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortkit.collect import interpreter, packages, wheel_record
+from ortkit import InputError
+from ortkit.collect import facts_file, interpreter, packages, wheel_record
 from ortkit.collect.host import read_host
+from ortkit.collect.script.sources import Script
+from ortkit.records.libraries import Problem
+from ortkit.util import requirements
+from support.bed import ROOT
 from support.recorded import edited
 
 
@@ -110,3 +117,58 @@ def test_the_default_target(tmp_path, monkeypatch):
     ):
         assert interpreter.choose(None) == str(tmp_path / name / "bin/python")
         remove()
+
+
+@pytest.mark.parametrize(
+    ("marker", "extras", "expected"),
+    [
+        ("", (), True),
+        ("extra == 'with_cuda'", ("with-cuda",), True),
+        ("extra == 'cuda'", (), False),
+        ("sys_platform == 'linux' and extra == 'cuda'", ("cudnn", "cuda"), True),
+        ("sys_platform == 'win32'", ("cuda",), False),
+        ("what ever", (), False),
+    ],
+)
+def test_markers(marker, extras, expected):
+    assert requirements.holds(marker, {"sys_platform": "linux"}, extras) is expected
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        (None, None),
+        ("lacks cublasLtMatmul", Problem.MISSING_SYMBOL),
+        ("without zlibwapi.dll", Problem.MISSING_ZLIBWAPI),
+        ("its libcudnn_ops.so.9 is absent", Problem.MISSING_PART),
+        ("really libcublas.so.11", Problem.MISNAMED),
+        ("cut short: 1 of at least 2 bytes", Problem.UNREADABLE),
+    ],
+)
+def test_a_problem_that_was_saved_as_text_alone_gets_its_kind(tmp_path, text, kind):
+    document = json.loads((ROOT / "tests/data/sound-cuda-12.json").read_bytes())
+    document["facts"]["copies"][0]["problem"] = text
+    (tmp_path / "old.json").write_text(json.dumps(document))
+    facts = facts_file.load(str(tmp_path / "old.json"))
+    assert facts.copies[0].problem_kind is kind
+
+    reworded = facts._replace(copies=(facts.copies[0]._replace(problem=text and "in other words"),))
+    facts_file.save(reworded, str(tmp_path / "new.json"))
+    assert facts_file.load(str(tmp_path / "new.json")).copies[0].problem_kind is kind
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "mebibytes"), [("facts.json", facts_file.load, 16), ("a.py", Script, 8), ("a.ipynb", Script, 64)]
+)
+def test_a_file_above_its_limit_is_refused_by_naming_the_limit(tmp_path, name, read, mebibytes):
+    with open(tmp_path / name, "wb") as file:
+        file.truncate((mebibytes << 20) + 1)
+    with pytest.raises(InputError, match=f"larger than the limit of {mebibytes} MiB"):
+        read(str(tmp_path / name))
+
+
+def test_a_script_that_exhausts_the_parser_is_not_called_bad_python(tmp_path, monkeypatch):
+    write(tmp_path, {"a.py": "import onnxruntime"})
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="out of memory"):
+        patch.setattr("ast.parse", mock.Mock(side_effect=MemoryError))
+        Script(str(tmp_path / "a.py"))

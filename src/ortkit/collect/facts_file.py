@@ -1,50 +1,57 @@
-"""Facts in a file, for `--save` and `--from`."""
+"""Saves facts to a file and loads them, for `--save` and `--from`."""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
 
 from ortkit.errors import InputError
 from ortkit.records.codec import decode, encode
 from ortkit.records.facts import Facts
-from ortkit.util import documents
+from ortkit.records.libraries import Copy, Problem
+from ortkit.util.documents import DocumentType, WrongKindError
+from ortkit.util.files import MIB, write_atomically
 
-_KIND, _FORMAT = "ortkit facts", 1
-_LARGEST_FILE = 64 << 20
+_FACTS = DocumentType("ortkit facts", 1, 16 * MIB, "is not a file made by --save")
+_PROBLEMS_OF_0_1 = {
+    "really": Problem.MISNAMED,
+    "lacks": Problem.MISSING_SYMBOL,
+    "its": Problem.MISSING_PART,
+    "without": Problem.MISSING_ZLIBWAPI,
+}
+"""ortkit 0.1 saved only the text of a problem. Its first word tells the kind."""
 
 
 def save(facts: Facts, path: str) -> None:
-    """A file that is there already stays as it was if the new one can't be written whole."""
-    text = json.dumps({"kind": _KIND, "format": _FORMAT, "facts": encode(facts)}, indent=1) + "\n"
-    is_stream = os.path.exists(path) and not os.path.isfile(path)
-    destination = os.path.realpath(path)
-    draft = path if is_stream else f"{destination}.{os.getpid()}.part"
+    """Writes facts to a file or a stream. A file that is there stays as it was if the new one can't be written."""
+    content = _FACTS.dumps({"facts": encode(facts)})
     try:
-        with open(draft, "w" if is_stream else "x", encoding="ascii") as file:
-            file.write(text)
-        if not is_stream:
-            os.replace(draft, destination)
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as stream:
+                stream.write(content)
+        else:
+            write_atomically(os.path.realpath(path), content)
     except OSError as error:
         raise InputError(f"cannot write {path!r}: {error.strerror}") from None
-    finally:
-        if not is_stream:
-            with contextlib.suppress(OSError):
-                os.remove(draft)
 
 
 def load(path: str) -> Facts:
+    """Returns the facts that this or an earlier release has saved."""
     try:
-        with open(path, "rb") as file:
-            document = documents.parse(file.read(_LARGEST_FILE), path)
+        document = _FACTS.load(path)
     except OSError as error:
         raise InputError(f"cannot read {path!r}: {error.strerror}") from None
-    if document.get("kind") != _KIND:
-        is_report = "verdict" in document
-        raise InputError(f"{path!r} {'is a --json report, not' if is_report else 'is not'} a file made by --save")
-    documents.check_format(document, path, _FORMAT)
+    except WrongKindError as error:
+        if "verdict" in error.document:
+            raise InputError(f"{path!r} is a --json report, not a file made by --save") from None
+        raise
     try:
-        return decode(Facts, document.get("facts"))
+        facts = decode(Facts, document.get("facts"))
     except ValueError as error:
         raise InputError(f"{path!r} is damaged: {error}") from None
+    return facts._replace(copies=tuple(map(_with_problem_kind, facts.copies)))
+
+
+def _with_problem_kind(copy: Copy) -> Copy:
+    if copy.problem and copy.problem_kind is None:
+        return copy._replace(problem_kind=_PROBLEMS_OF_0_1.get(copy.problem.partition(" ")[0], Problem.UNREADABLE))
+    return copy

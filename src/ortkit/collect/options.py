@@ -12,11 +12,13 @@ from ortkit.errors import InputError
 from ortkit.records.facts import Facts
 from ortkit.records.machine import Gpu
 from ortkit.records.packages import Interpreter
+from ortkit.util.processes import LONGEST_TIMEOUT
+from ortkit.util.processes import check_timeout as check_timeout
 from ortkit.vendors.nvidia import catalog
 
 _DRIVER = re.compile(r"[1-9][0-9]{2,3}(\.[0-9]{1,3}){0,2}")
 _CAPABILITY = re.compile(r"([1-9][0-9]?)\.([0-9])|sm_?([1-9][0-9]?)([0-9])", re.IGNORECASE)
-LONGEST_WAIT = 86_400
+LONGEST_WAIT = LONGEST_TIMEOUT
 
 
 def examine(
@@ -34,15 +36,21 @@ def examine(
     return code.checked(gather(_target(python, timeout)._replace(first_on_path=code.folder), provider, probe, timeout))
 
 
+def examine_for_planning(python: str | None, provider: str, timeout: float) -> Facts:
+    """Returns an environment's facts, less a file in the working folder that hides a package: no wheel cures that."""
+    facts = examine(python, provider, True, timeout)
+    here = facts.interpreter
+    in_folder = any(os.path.dirname(module.path) == here.folder for module in here.modules)
+    if (in_folder or (facts.probe and facts.probe.shadows)) and not here.folder.endswith("-packages"):
+        elsewhere = tuple(entry for entry in here.path if entry != here.folder)
+        return gather(Target(here.executable, elsewhere), provider, True, timeout)
+    return facts
+
+
 def introduce(python: str | None, timeout: float) -> Interpreter:
     """The interpreter alone, which can be described however broken its packages are."""
     target = _target(python, timeout)
     return interpreter.describe(target.python, target.request(), timeout, target.variables)
-
-
-def check_timeout(timeout: float) -> None:
-    if not isinstance(timeout, (int, float)) or not 0 < timeout <= LONGEST_WAIT:
-        raise InputError(f"the time limit must be more than 0 and at most {LONGEST_WAIT} seconds, not {timeout}")
 
 
 def _target(python: str | os.PathLike[str] | None, timeout: float) -> Target:

@@ -7,25 +7,26 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ortkit.catalog.providers import FLAVOURS
 from ortkit.collect import wheel_record
-from ortkit.native.loader import identity, names_in
 from ortkit.records.packages import Distribution, Interpreter
+from ortkit.util import requirements
+from ortkit.util.folders import head_of, identity, names_in
+from ortkit.util.requirements import canonical as canonical
+from ortkit.vendors.nvidia import catalog
 
 _MAYBE_FLAVOUR = re.compile(r".*onnxruntime.*|ort-.*nightly.*")
-_FLAVOUR_BY_NAME = re.compile(
-    r"onnxruntime(-(gpu|directml|openvino|training|rocm|migraphx|webgpu))?|ort-nightly(-gpu)?"
-)
-_AUDITED = re.compile(r"nvidia-.*|tensorrt.*-libs|numpy")
-_NOTED = re.compile(r"torch|tensorrt.*|protobuf|ortkit-preload")
+_AUDITED = re.compile(rf"{catalog.LIBRARY_WHEELS}|numpy")
+_NOTED = re.compile(rf"{catalog.WHEEL_PREFIXES}.*|torch|protobuf|ortkit-preload")
 _BOUNDED = r"(?:numpy|protobuf)[^;\n]*(?:<|==|~=)|numpy[^;\n]*>=? *2"
-_REQUIREMENT = rf"\nRequires-Dist: *((?i:onnxruntime|nvidia[-_]|tensorrt|{_BOUNDED}).*)"
-_EXTRA = r"""extra *== *["']([^"']*)"""
+_RELEVANT = rf"onnxruntime|{catalog.WHEEL_PREFIXES}|{_BOUNDED}"
 _VERSION = r"(?m)^Version: *(\S+)"
-_METADATA_BYTES = 1 << 17
-_SMALL_FILE = 1 << 20
+_LONGEST_HEADER = _SMALL_FILE = 1 << 20
 
 
 class Listed(NamedTuple):
+    """A distribution as the name of its `.dist-info` folder describes it."""
+
     name: str
     version: str
     metadata: str
@@ -37,12 +38,12 @@ class Listed(NamedTuple):
 
 
 def read_all(interpreter: Interpreter, hash_binaries: bool = False) -> tuple[Distribution, ...]:
+    """Returns the distributions that bear on ONNX Runtime, with their files checked against RECORD."""
     found, everything = [], list(listed_in(interpreter.path))
-    nvidia_s = {listed.name for listed in everything if listed.name.startswith("nvidia-")}
+    library_wheels = {listed.name for listed in everything if listed.name.startswith("nvidia-")}
     for listed in everything:
-        metadata = _text(listed.metadata, "METADATA") or _text(listed.metadata, "PKG-INFO")
-        header = metadata.partition("\n\n")[0]
-        requires = _applicable(re.findall(_REQUIREMENT, header), interpreter, nvidia_s)
+        header = read_metadata(listed.metadata)
+        requires = tuple(_relevant_requirements(header, interpreter, library_wheels))
         if requires or any(pattern.fullmatch(listed.name) for pattern in (_MAYBE_FLAVOUR, _AUDITED, _NOTED)):
             listed = listed._replace(version=next(iter(re.findall(_VERSION, header)), listed.version))
             found.append(_audit(listed, requires, float("inf") if hash_binaries else _SMALL_FILE))
@@ -50,7 +51,7 @@ def read_all(interpreter: Interpreter, hash_binaries: bool = False) -> tuple[Dis
 
 
 def read_essentials(interpreter: Interpreter) -> tuple[Distribution, ...]:
-    """Only ONNX Runtime and NumPy, and only the sizes of their binaries: quick enough for every process."""
+    """Returns ONNX Runtime and NumPy, with only the sizes of their binaries checked: quick enough for any process."""
     numpy_is_loaded = any("_multiarray_umath" in path for path in interpreter.loaded)
     return tuple(
         Distribution(*listed) if listed.name == "numpy" and numpy_is_loaded else _audit(listed, (), hash_up_to=0)
@@ -58,15 +59,18 @@ def read_essentials(interpreter: Interpreter) -> tuple[Distribution, ...]:
     )
 
 
+def read_metadata(folder: str) -> str:
+    """Returns the header of the metadata in a `.dist-info` or `.egg-info` folder, or nothing if it can't be read."""
+    texts = (head_of(os.path.join(folder, name), _LONGEST_HEADER) for name in ("METADATA", "PKG-INFO"))
+    return next(filter(None, texts), "").partition("\n\n")[0]
+
+
 def has_flavour(path: Iterable[str]) -> bool:
-    return any(_FLAVOUR_BY_NAME.fullmatch(listed.name) for listed in listed_in(path))
-
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return any(listed.name in FLAVOURS for listed in listed_in(path))
 
 
 def listed_in(path: Iterable[str], prefixes: tuple[str, ...] = ("",)) -> Iterator[Listed]:
+    """Yields the distributions in the folders of `path`, in import order."""
     seen = set()
     for location in path:
         if (folder := identity(location)) in seen:  # a venv's lib64 is a link to its lib
@@ -84,7 +88,7 @@ def named_by(location: str, metadata_name: str) -> Listed:
 
 
 def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Distribution:
-    installer = _text(listed.metadata, "INSTALLER").strip()
+    installer = head_of(os.path.join(listed.metadata, "INSTALLER")).strip()
     maybe_flavour = _MAYBE_FLAVOUR.fullmatch(listed.name)
     is_audited = maybe_flavour or _AUDITED.fullmatch(listed.name)
     entries = wheel_record.read(listed.metadata, only_binaries=not (maybe_flavour and hash_up_to)) if is_audited else []
@@ -92,7 +96,7 @@ def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Dist
         flavour = any(entry.path.startswith("onnxruntime/capi/") for entry in entries)
     else:
         # Outside a site folder, metadata without a RECORD is what building leaves in a source tree.
-        flavour = bool(_FLAVOUR_BY_NAME.fullmatch(listed.name)) and listed.location.endswith("-packages")
+        flavour = listed.name in FLAVOURS and listed.location.endswith("-packages")
     binaries = [entry for entry in entries if entry.is_binary]
     checked = entries if flavour and hash_up_to else binaries
     if installer not in ("pip", "uv") and not installer.lower().startswith(("poetry", "pdm", "uv-")):
@@ -110,44 +114,19 @@ def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Dist
 
 
 def _is_hashed(entry: wheel_record.Entry) -> bool:
-    """Only what a session runs: not NumPy's modules, and not the hundreds of scripts that come with ONNX Runtime."""
+    """Tells whether a session runs the file: NumPy's modules and ONNX Runtime's hundreds of scripts are left out."""
     if entry.is_binary:
         return not entry.path.startswith("numpy")
     return entry.path.startswith(("onnxruntime/capi/", "onnxruntime/__init__"))
 
 
-def _applicable(lines: Iterable[str], interpreter: Interpreter, nvidia_s: set[str]) -> tuple[str, ...]:
-    """Requirements without their markers, less those of other platforms.
+def _relevant_requirements(header: str, interpreter: Interpreter, library_wheels: set[str]) -> Iterator[str]:
+    """Yields the requirements that bear on ONNX Runtime and apply here, without their markers.
 
     Nothing records which extras were asked for. JAX, TensorFlow and PyTorch's cuda-toolkit pin NVIDIA's wheels in
     one, so an extra's requirement counts if it names one of those that are installed.
     """
-
-    def is_wanted(line: str) -> bool:
-        return "extra" not in line.partition(";")[2] or canonical(re.split(r"[^\w.-]", line)[0]) in nvidia_s
-
-    parts = [line.partition(";") for line in filter(is_wanted, lines)]
-    return tuple(re.sub(r"[\s()]", "", text) for text, _, marker in parts if not marker or _holds(marker, interpreter))
-
-
-def _holds(marker: str, interpreter: Interpreter) -> bool:
-    if re.fullmatch(rf"""\s*{_EXTRA}["']\s*""", marker):  # the usual marker needs no parser
-        return True
-    from packaging.markers import Marker  # slow to import, and most environments never need it
-
-    environment = {**interpreter.markers, "extra": next(iter(re.findall(_EXTRA, marker)), "")}
-    try:
-        return Marker(marker.strip()).evaluate(environment)
-    except (ValueError, KeyError):
-        return False
-
-
-def _text(folder: str, name: str) -> str:
-    path = os.path.join(folder, name)
-    try:
-        if not os.path.isfile(path):
-            return ""
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read(_METADATA_BYTES)
-    except OSError:
-        return ""
+    for requirement, marker in requirements.declared_in(header, about=_RELEVANT):
+        is_wanted = "extra" not in marker or requirements.split(requirement)[0] in library_wheels
+        if is_wanted and requirements.holds(marker, interpreter.markers, requirements.extras_in(marker)):
+            yield requirement

@@ -1,4 +1,4 @@
-"""Checks a distribution's files against its RECORD."""
+"""Reads a distribution's RECORD, and checks its files against that."""
 
 from __future__ import annotations
 
@@ -24,25 +24,23 @@ class Entry(NamedTuple):
         return name.endswith((".so", ".pyd", ".dll", ".dylib")) or ".so." in name
 
 
+def paths(metadata: str) -> list[str]:
+    """Returns every path that the RECORD of a `.dist-info` folder lists, as it is written there."""
+    return [row[0] for row in _rows(metadata)]
+
+
 def read(metadata: str, only_binaries: bool = False) -> list[Entry]:
-    """The files that were installed inside the site folder, less bytecode and metadata."""
-    try:
-        with open(os.path.join(metadata, "RECORD"), encoding="utf-8", errors="replace", newline="") as file:
-            lines = (
-                [line for line in file if ".so" in line or ".pyd" in line or ".dll" in line] if only_binaries else file
-            )
-            rows = [(row[0].replace(os.sep, "/"), *row[1:]) for row in csv.reader(lines) if len(row) == 3]
-    except (OSError, csv.Error):
-        return []
+    """Returns the files that were installed inside the site folder, less bytecode and metadata."""
+    rows = ((row[0].replace(os.sep, "/"), *row[1:]) for row in _rows(metadata, only_binaries) if len(row) == 3)
     return [
         Entry(path, digest, int(size) if size.isdecimal() and len(size) < 20 else None)
         for path, digest, size in rows
-        if path and not (path.startswith(("..", "/")) or path.endswith(".pyc") or ".dist-info/" in path or "\0" in path)
+        if path and not (path.startswith(("..", "/")) or path.endswith(".pyc") or ".dist-info/" in path)
     ]
 
 
 def damage(location: str, entries: Iterable[Entry], hash_up_to: float) -> Iterator[Damage]:
-    """Sizes are always compared; contents only for files of at most `hash_up_to` bytes."""
+    """Yields the files that differ from their entries: in size or, up to `hash_up_to` bytes, in content."""
     for entry in entries:
         path = os.path.normpath(os.path.join(location, entry.path))
         try:
@@ -57,11 +55,21 @@ def damage(location: str, entries: Iterable[Entry], hash_up_to: float) -> Iterat
             yield Damage(path, "missing", "" if isinstance(error, FileNotFoundError) else str(error.strerror))
 
 
+def _rows(metadata: str, only_binaries: bool = False) -> list[list[str]]:
+    try:
+        with open(os.path.join(metadata, "RECORD"), encoding="utf-8", errors="surrogateescape", newline="") as file:
+            lines = (line for line in file if not only_binaries or ".so" in line or ".pyd" in line or ".dll" in line)
+            return [row for row in csv.reader(lines) if row and "\0" not in row[0]]
+    except (OSError, csv.Error):
+        return []
+
+
 def _is_whole(entry: Entry, path: str) -> bool:
     """Tells a smaller file of another release from the first part of the right one."""
     if not entry.is_binary:
         with open(path, "rb") as file:
-            return file.read().endswith(b"\n")
+            file.seek(max(os.path.getsize(path) - 1, 0))
+            return file.read() == b"\n"
     try:
         if sys.platform == "win32":
             from ortkit.native.pe import Pe

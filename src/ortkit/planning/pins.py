@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from typing import NamedTuple
 
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Distribution
+from ortkit.util.requirements import admits as admits
+from ortkit.util.requirements import split as split
 
-_REQUIREMENT = re.compile(r"([\w.-]+)(?:\[[^\]]*\])?(.*)")
 _EXACT = re.compile(r"==([0-9]+(?:\.[0-9]+){2,})(?:\.\*)?")
 _REPLACEABLE = ("nvidia-cu", "nvidia-nvjitlink", "tensorrt")
 """These require each other, but are changed together."""
@@ -27,12 +27,6 @@ class Pin(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.holder.label} requires {self.name}{self.specifier}"
-
-
-def split(requirement: str) -> tuple[str, str]:
-    """The name and the specifier of a requirement that has no marker."""
-    match = _REQUIREMENT.fullmatch(requirement)
-    return (match[1].lower().replace("_", "-"), match[2]) if match else ("", "")
 
 
 def claims(facts: Facts, name: str) -> list[Pin]:
@@ -55,15 +49,3 @@ def pins(facts: Facts, name: str) -> list[Pin]:
 
 def objection(facts: Facts, name: str, version: str) -> Pin | None:
     return next((pin for pin in pins(facts, name) if not admits(pin.specifier, version)), None)
-
-
-@functools.cache
-def admits(specifier: str, version: str) -> bool:
-    if not specifier:
-        return True
-    from packaging.specifiers import SpecifierSet  # takes as long to import as all the rules
-
-    try:
-        return SpecifierSet(specifier).contains(version, prereleases=True)
-    except ValueError:
-        return True

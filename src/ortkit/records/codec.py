@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
@@ -10,6 +11,9 @@ _hints = functools.cache(get_type_hints)
 
 
 def encode(value: object) -> object:
+    """Returns a record, or any value of one, as JSON has it."""
+    if isinstance(value, enum.Enum):
+        return value.value
     if not isinstance(value, tuple):
         return value
     items = [encode(item) for item in value]
@@ -17,11 +21,13 @@ def encode(value: object) -> object:
 
 
 def decode(record: type[_Record], value: object, where: str = "") -> _Record:
-    """Raises `ValueError`, naming the field, for anything that does not fit. Unknown fields are passed over."""
+    """Returns the record for a JSON value, passing over unknown keys. Raises `ValueError` naming a bad field."""
     return cast(_Record, _decode(record, value, where or record.__name__.lower()))
 
 
 def _decode(kind: Any, value: object, where: str) -> object:
+    if type(value) is kind:
+        return value
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Union:
         return None if value is None else _decode(arguments[0], value, where)
@@ -31,8 +37,8 @@ def _decode(kind: Any, value: object, where: str) -> object:
         return tuple(_decode(arguments[0], item, f"{where}[{index}]") for index, item in enumerate(value))
     if hasattr(kind, "_fields") and isinstance(value, dict):
         return _decode_record(kind, value, where)
-    if type(value) is kind:
-        return value
+    if isinstance(kind, enum.EnumMeta) and value in list(kind):
+        return kind(value)
     raise ValueError(f"{where} has an unexpected value")
 
 

@@ -3,6 +3,7 @@
 On Windows, a `soname` is a DLL's name.
 """
 
+import enum
 from typing import Literal, NamedTuple, Optional
 
 Stage = Literal["import", "load", "first use", "optional"]
@@ -54,6 +55,16 @@ class Shortfall(NamedTuple):
     lacks: tuple[str, ...]
 
 
+class Problem(str, enum.Enum):
+    """Why a copy of a library can't serve."""
+
+    UNREADABLE = "unreadable"
+    MISNAMED = "misnamed"
+    MISSING_SYMBOL = "missing symbol"
+    MISSING_PART = "missing part"
+    MISSING_ZLIBWAPI = "missing zlibwapi"
+
+
 class Copy(NamedTuple):
     """One of NVIDIA's libraries on disk, whether or not the loader would find it."""
 
@@ -68,7 +79,11 @@ class Copy(NamedTuple):
     version: Optional[str] = None
     cuda_major: Optional[int] = None
     problem: Optional[str] = None
-    """Why it can't serve: damaged, incomplete, or too old for this build."""
+    """Why it can't serve, in words for the user."""
+    problem_kind: Optional[Problem] = None
+
+    def with_problem(self, kind: Problem, text: str) -> "Copy":
+        return self._replace(problem=text, problem_kind=kind)
 
 
 class Needs(NamedTuple):

@@ -8,6 +8,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ortkit.util.files import MIB, read_whole
+
+LARGEST_SOURCE = 8 * MIB
+
 
 class Scope(NamedTuple):
     """A module or a class."""
@@ -18,11 +22,12 @@ class Scope(NamedTuple):
 
 
 def parse(source: bytes | str) -> ast.Module | None:
+    """Returns the tree of a source, or None if it is not Python. Deep nesting can raise `MemoryError`."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, RecursionError):
         return None
 
 
@@ -75,9 +80,8 @@ class Package:
         source = os.path.join(stem, "__init__.py") if name in siblings else f"{stem}.py"
         if name in siblings or f"{name}.py" in siblings:
             try:
-                with open(source, "rb") as file:
-                    tree = parse(file.read())
-            except OSError as error:
+                tree = parse(read_whole(source, LARGEST_SOURCE))
+            except (OSError, MemoryError) as error:
                 return Scope({}, not isinstance(error, FileNotFoundError))
             return scope_of(tree.body) if tree else Scope({}, True)
         is_native = any(other.startswith(f"{name}.") and other.endswith((".so", ".pyd")) for other in siblings)

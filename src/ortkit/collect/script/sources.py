@@ -8,13 +8,14 @@ import os
 import re
 from collections.abc import Iterator
 
-from ortkit.collect.script.exports import Package, parse
+from ortkit.collect.script.exports import LARGEST_SOURCE, Package, parse
 from ortkit.collect.script.imports import Uses
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts, Use
+from ortkit.util.files import MIB, read_whole
 
-_LARGEST_FILE = 64 << 20
-_NOT_THE_PROJECT_S = ("site-packages", "node_modules", "__pycache__")
+_LARGEST_NOTEBOOK = 64 * MIB
+_SKIPPED_FOLDERS = ("site-packages", "node_modules", "__pycache__")
 _TIMING = re.compile(r"(?m)^([ \t]*)%time(?:it)? +(?!-)")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:[\w, ]{1,80}= *)?(?:!(?!=)|%+[A-Za-z])(?:.*\\\n)*.*|^([ \t]*)[\w.]{1,200}\?\??$")
 _CELL_MAGICS_OF_PYTHON = ("%%time", "%%capture", "%%prun")
@@ -52,7 +53,10 @@ class Script:
         if (real := os.path.realpath(file)) in self._seen:
             return []
         self._seen.add(real)
-        parts = list(_parts_of(file))
+        try:
+            parts = list(_parts_of(file))
+        except MemoryError:  # which is also what Python's parser raises when its stack is full
+            raise InputError(f"cannot parse {file!r}: out of memory, or nested too deeply") from None
         uses = Uses(tree for _, tree in parts)
         for place, tree in parts:
             found = uses.within(tree)
@@ -74,7 +78,7 @@ def _files_in(folder: str) -> Iterator[str]:
         if parent != folder and ("pyvenv.cfg" in names or "conda-meta" in folders):
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _NOT_THE_PROJECT_S)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SKIPPED_FOLDERS)
         yield from (os.path.join(parent, name) for name in sorted(names) if name.endswith((".py", ".ipynb")))
 
 
@@ -83,8 +87,7 @@ def _parts_of(file: str) -> Iterator[tuple[str, ast.Module]]:
     try:
         if not os.path.isfile(file):
             raise InputError(f"the script {file!r} {'is not a file' if os.path.exists(file) else 'does not exist'}")
-        with open(file, "rb") as stream:
-            source = stream.read(_LARGEST_FILE)
+        source = read_whole(file, _LARGEST_NOTEBOOK if file.endswith(".ipynb") else LARGEST_SOURCE)
     except OSError as error:
         raise InputError(f"cannot read {file!r}: {error.strerror}") from None
     if file.endswith(".ipynb"):

@@ -11,6 +11,11 @@ from typing import NamedTuple
 from ortkit.catalog import load
 from ortkit.util.versions import major, numbers
 
+WHEEL_PREFIXES = r"(?:nvidia[-_]|tensorrt)"
+"""Matches the start of the name of each of NVIDIA's distributions."""
+LIBRARY_WHEELS = r"nvidia-.*|tensorrt.*-libs"
+"""Matches the names of those that hold libraries."""
+
 _DRIVERS = {"linux": "libcuda.so.1", "windows": "nvcuda.dll"}
 _TABLES = load("nvidia.json")
 _SONAME = re.compile(r"lib(\w+)\.so\.([0-9]+(?:\.[0-9]+)?)")

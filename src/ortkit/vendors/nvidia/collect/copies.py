@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ortkit.collect.dependencies import ZLIBWAPI, lacking, needs_zlibwapi
 from ortkit.native import Binary, markers
 from ortkit.native.loader import Loader, Place, identity, names_in, real_file
-from ortkit.records.libraries import Copy, Lookup
+from ortkit.records.libraries import Copy, Lookup, Problem
 from ortkit.vendors.nvidia import catalog
 
 _PREFIXES = ("libcu", "libn", "cu", "nv")
@@ -74,28 +74,29 @@ def _describe(loader: Loader, users: Sequence[Binary], default: Lookup, path: st
     if default.hit and _whereabouts(default.hit.path) == _whereabouts(path):
         copy = copy._replace(reach="loaded" if default.hit.step == "loaded" else "default")
     if attempt.outcome != "found":
-        return copy._replace(problem=attempt.detail or attempt.outcome)
+        return copy.with_problem(Problem.UNREADABLE, attempt.detail or attempt.outcome)
     library = loader.open(path)
     if library.soname and library.soname != soname:
         is_alias = catalog.soname_major(soname) == catalog.soname_major(library.soname)  # libcublas.so.12.9
-        return None if is_alias else copy._replace(problem=f"really {library.soname}")
-    copy = copy._replace(
-        version=loader.version_of(library), problem=next(_problems(loader, users, soname, library), None)
-    )
+        return None if is_alias else copy.with_problem(Problem.MISNAMED, f"really {library.soname}")
+    copy = copy._replace(version=loader.version_of(library))
+    if problem := next(_problems(loader, users, soname, library), None):
+        copy = copy.with_problem(*problem)
     if catalog.product_of(soname) == "cudnn" and (kernels := cudnn_kernels(loader, path, soname)):
         return copy._replace(version=loader.version_of(kernels), cuda_major=markers.compiled_by_cuda(kernels))
     return copy
 
 
-def _problems(loader: Loader, users: Sequence[Binary], soname: str, library: Binary) -> Iterator[str]:
+def _problems(loader: Loader, users: Sequence[Binary], soname: str, library: Binary) -> Iterator[tuple[Problem, str]]:
     for user in users:
-        yield from (f"lacks {symbol}" for symbol in lacking(user, soname, library))
+        yield from ((Problem.MISSING_SYMBOL, f"lacks {symbol}") for symbol in lacking(user, soname, library))
     if catalog.product_of(soname) == "cudnn" and (named := markers.cudnn_parts(library)):
         essential = catalog.cudnn_parts_for_conv(soname)
         for part in (*essential, *(catalog.cudnn_part(soname, name) for name in named)):
             outcome = loader.examine("", beside(library.path, part)).outcome
             if outcome == "damaged" or (outcome != "found" and part in essential):
-                yield f"its {part} is {outcome}"
+                yield Problem.MISSING_PART, f"its {part} is {outcome}"
     if catalog.product_of(soname) == "cudnn" and needs_zlibwapi(loader, library):
         found = loader.locate(ZLIBWAPI, [library], "first use").path or loader.try_open(beside(library.path, ZLIBWAPI))
-        yield from () if found else [f"without {ZLIBWAPI}"]
+        if not found:
+            yield Problem.MISSING_ZLIBWAPI, f"without {ZLIBWAPI}"

@@ -8,10 +8,13 @@ from functools import cached_property
 from ortkit.planning import pins, queries
 from ortkit.planning.candidates import Obstacle
 from ortkit.records.facts import Facts
+from ortkit.records.libraries import Problem
 from ortkit.records.plans import Request, Wheel
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog, wheels
 from ortkit.vendors.nvidia.catalog import Family
+
+_CURED_BY_A_LATER_RELEASE = (Problem.MISSING_SYMBOL, Problem.MISSING_ZLIBWAPI)
 
 
 class Shelf:
@@ -63,7 +66,7 @@ class Shelf:
     def _is_too_old(self, name: str) -> bool:
         """Whether the installed release lacks a function, or needs a library that later ones do without."""
         installed = self._facts.distribution(name)
-        lacking = [copy.path for copy in self._facts.copies if (copy.problem or "").startswith(("lacks", "without"))]
+        lacking = [copy.path for copy in self._facts.copies if copy.problem_kind in _CURED_BY_A_LATER_RELEASE]
         return installed is not None and any(map(installed.intact, lacking))
 
     def _tensorrt_versions(self) -> list[str]:
