@@ -21,7 +21,7 @@ from ortkit.runtime.binding.ordering import Sync, order_for
 from ortkit.runtime.binding.run_options import NO_GRAPH, graph_of, run_options
 from ortkit.runtime.binding.session_config import SessionConfig
 from ortkit.runtime.binding.signature import TensorSpec
-from ortkit.runtime.binding.tensors import Destination, UserTensor, readable, writable
+from ortkit.runtime.binding.tensors import Destination, UserTensor, writable
 from ortkit.runtime.binding.validated_path import ValidatedPath
 
 __all__ = ["CudaSession", "GpuBinding", "GpuBindingManager"]
@@ -123,7 +123,7 @@ class CudaSession:
             devices = {name: static.view.device for name, static in statics.items()}
             tensors = [*statics.values(), *given.values()]
             with order_for(engine, sync, tensors, Destination.of(tensors), devices) as order:
-                views = {name: readable(order, engine.signature.inputs[name], one) for name, one in given.items()}
+                views = {name: order.readable(engine.signature.inputs[name], one) for name, one in given.items()}
                 changed = (name for name in views if views[name].address != statics[name].view.address)
                 order.copy([(views[name], statics[name].view) for name in changed])
         return {name: static.tensor for name, static in statics.items()}

@@ -171,11 +171,11 @@ def test_a_fault_that_shows_only_in_run_gets_its_findings(make_bed):
     assert (
         bed.evaluate("""
         import onnxruntime, ortkit
-        from ortkit.runtime import request
+        from ortkit.runtime import provider_args
         def run(*arguments):
             raise RuntimeError("cuDNN is unavailable or disabled for CUDA Execution Provider: ")
         session = ortkit.Session("model.onnx", device="cpu")
-        session._settle(request.read("cuda", None, None))
+        session._remember(provider_args.read("cuda", None, None), [])
         onnxruntime.InferenceSession.run = run
         try:
             session.run(None, {})

@@ -132,7 +132,17 @@ def test_compat_takes_a_vector_of_one_for_a_scalar():
 
 @pytest.mark.parametrize("size", [0, 40], ids=["freed", "shrunk"])
 @pytest.mark.parametrize("cut", [lambda x: x[:2], lambda x: x[2:], lambda x: x[::2]], ids=["start", "offset", "gaps"])
-@pytest.mark.parametrize("is_known", [False, True])
+@pytest.mark.parametrize(
+    ("make_call", "is_known"),
+    [
+        ("bind", False),
+        ("bind", True),
+        ("session(feed)", False),
+        # On the host this call takes `Tensor.numpy()`, after which PyTorch itself refuses to resize the storage.
+        pytest.param("session(feed)", True, marks=pytest.mark.on("cuda")),
+    ],
+    indirect=["make_call"],
+)
 def test_a_tensor_that_has_lost_its_storage_is_refused(make_call, size, cut, is_known):
     x = cut(tensor(numbers(4, 4)))
     call = warmed(make_call(DOUBLE), {"x": x if is_known else tensor(numbers(2, 4))})

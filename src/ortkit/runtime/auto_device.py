@@ -6,8 +6,7 @@ import os
 import sys
 from typing import Any
 
-from ortkit.catalog import devices
-from ortkit.catalog.devices import DEVICES, Device
+from ortkit.catalog.providers import DEVICES, Device, device_named
 from ortkit.collect.host import read_host
 from ortkit.errors import DeviceError
 from ortkit.native import markers
@@ -20,7 +19,6 @@ from ortkit.vendors.nvidia.collect.driver_probe import ask_driver
 
 _DRIVER_SECONDS = 20
 _NO_GPU_STATUSES = (None, 34, 100)
-_AMD_COMPUTE_NODE = "/dev/kfd"
 
 
 def choose() -> Device:
@@ -30,7 +28,7 @@ def choose() -> Device:
     except DeviceError:
         return DEVICES["cuda" if has_nvidia else "cpu"]  # asking for it gives the findings that suit the machine
     offered = ort.get_available_providers()
-    if has_nvidia and DEVICES["cuda"].providers[0] in offered:
+    if has_nvidia and DEVICES["cuda"].provider in offered:
         return DEVICES["cuda"]
     return _another_gpu(ort, offered) or DEVICES["cuda" if has_nvidia else "cpu"]
 
@@ -59,11 +57,10 @@ def has_nvidia_gpu() -> bool:
 
 
 def _another_gpu(ort: Any, offered: list[str]) -> Device | None:
-    if os.path.exists(_AMD_COMPUTE_NODE):
-        for name in ("migraphx", "rocm"):
-            if DEVICES[name].providers[0] in offered:
-                return DEVICES[name]
+    for device in DEVICES.values():
+        if device.device_node and device.provider in offered and os.path.exists(device.device_node):
+            return device
     if any(providers.installed_plugins(sys.path)) and not Inspection(DEVICES["webgpu"]).is_in_doubt:
         providers.register_plugins(ort, None)
     gpus = (found for found in providers.plugin_devices(ort) if found.device.type.name == "GPU")
-    return next((devices.named(gpu.ep_name) for gpu in gpus), None)
+    return next((device_named(gpu.ep_name) for gpu in gpus), None)

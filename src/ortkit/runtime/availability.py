@@ -38,7 +38,7 @@ def preload(device: str = "cuda") -> tuple[str, ...]:
             load_libraries(found.paths)
             if not inspection.is_in_doubt:
                 return found.paths
-    if wanted.libraries and not has_nvidia_gpu():
+    if wanted.needs_cuda_libraries and not has_nvidia_gpu():
         return ()
     loading.prepare(wanted)
     return found.paths

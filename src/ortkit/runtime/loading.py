@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ortkit.catalog.devices import DEVICES, Device
+from ortkit.catalog.providers import DEVICES, Device, device_named
 from ortkit.errors import DeviceError
 from ortkit.runtime.preflight import Inspection
 from ortkit.runtime.process import this_process_in_full
@@ -63,7 +63,7 @@ def prepare(device: Device) -> Any:
                 _try_in_a_child(device, paths)
             try:
                 providers.load_libraries(paths)
-                providers.register_plugins(ort, device.providers[0])
+                providers.register_plugins(ort, device.provider)
             except Exception as error:
                 fail(device, error)
             _ready[device.name] = paths
@@ -109,7 +109,7 @@ def fail(device: Device, error: Exception, is_device_fault: bool = True) -> NoRe
 
 def fail_at_run(device: Device, error: Exception) -> NoReturn:
     """Some faults, such as a missing cuDNN or GPU code, show only when an operator runs."""
-    if device.libraries and any(word in str(error) for word in _WORDS_OF_THE_DEVICE):
+    if device.needs_cuda_libraries and any(word in str(error) for word in _WORDS_OF_THE_DEVICE):
         from ortkit.runtime import failures
 
         failures.blame_environment(this_process_in_full(), device, _ready.get(device.name, ()), error)
@@ -132,7 +132,7 @@ def annotated(error: Exception) -> Exception:
 
 
 def _needs_libraries(inspection: Inspection) -> bool:
-    return bool(inspection.device.libraries) and inspection.loader.interpreter.has_known_loader
+    return inspection.device.needs_cuda_libraries and inspection.loader.interpreter.has_known_loader
 
 
 def _paths_for(device: Device) -> tuple[str, ...]:
@@ -151,11 +151,11 @@ def _with_alternative(device: Device, error: DeviceError) -> DeviceError:
     """GPU wheels list TensorRT first, installed or not, so many programs ask for it and would be content with CUDA."""
     from ortkit.runtime import failures
 
-    if device.name == "tensorrt":
-        cuda = DEVICES["cuda"]._replace(number=device.number)
+    if device.falls_back_to:
+        other = device_named(device.falls_back_to[0])._replace(number=device.number)
         with contextlib.suppress(DeviceError):
-            if failures.prove(this_process_in_full(), cuda, _paths_for(cuda)).verdict == "proven":
-                error.alternative = str(cuda)
+            if failures.prove(this_process_in_full(), other, _paths_for(other)).verdict == "proven":
+                error.alternative = str(other)
     return error
 
 

@@ -4,40 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
+import onnxruntime
+
+from ortkit.catalog.providers import device_named
 from ortkit.errors import OrtkitError
-from ortkit.standalone.providers import release_of
+from ortkit.runtime.ort_compat import NHWC_PLACEMENT_SINCE, PLACEMENT_SINCE, RELEASE
 
 _SWITCH = "session.record_ep_graph_assignment_info"
-_FIRST_RELEASE = (1, 24)
-# Until then the record leaves out the nodes of a provider that changes their layout to NHWC.
-_FIRST_RELEASE_WITH_ANY_LAYOUT = (1, 31)
-_KEEP_THE_LAYOUT = (
-    "CPUExecutionProvider",
-    "CUDAExecutionProvider",
-    "TensorrtExecutionProvider",
-    "AzureExecutionProvider",
-)
 
 
-def record(ort: Any, options: Any) -> None:
-    """Has the placement recorded, unless the caller has decided either way."""
-    if release_of(ort) >= _FIRST_RELEASE:
+def record(options: Any) -> None:
+    """Switches the recording of the placement on, unless the caller has decided either way."""
+    if RELEASE >= PLACEMENT_SINCE:
         try:
             options.get_session_config_entry(_SWITCH)
         except RuntimeError:
             options.add_session_config_entry(_SWITCH, "1")
 
 
-def read(ort: Any, session: Any) -> dict[str, list[str]]:
-    settings = session.get_provider_options()
+def read(session: Any) -> dict[str, list[str]]:
+    """Returns the names of the nodes that each provider runs. Raises `OrtkitError` if they were not recorded."""
+    providers, settings = session.get_providers(), session.get_provider_options()
     changes_layout = any(
-        name not in _KEEP_THE_LAYOUT or settings.get(name, {}).get("prefer_nhwc") == "1"
-        for name in session.get_providers()
+        not device_named(name).keeps_layout or settings.get(name, {}).get("prefer_nhwc") == "1" for name in providers
     )
-    needed = _FIRST_RELEASE_WITH_ANY_LAYOUT if changes_layout else _FIRST_RELEASE
-    if release_of(ort) < needed:
+    needed = NHWC_PLACEMENT_SINCE if changes_layout else PLACEMENT_SINCE
+    if needed > RELEASE:
         raise OrtkitError(
-            f"ONNX Runtime {ort.__version__} can't tell where the nodes of a {session.get_providers()[0]} session run:"
+            f"ONNX Runtime {onnxruntime.__version__} can't tell where the nodes of a {providers[0]} session run:"
             f" that takes {'.'.join(map(str, needed))} or later"
         )
     if session.get_session_options().get_session_config_entry(_SWITCH) != "1":

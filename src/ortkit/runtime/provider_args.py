@@ -6,15 +6,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ortkit.catalog import devices
-from ortkit.catalog.devices import Device
+from ortkit.catalog.providers import DEVICES, Device, device_named, parse_device
 from ortkit.errors import InputError
-from ortkit.standalone.providers import installed_plugins
+from ortkit.standalone.providers import Provider, installed_plugins
 
-CPU = "CPUExecutionProvider"
-_RUNS_NO_NODES = "AzureExecutionProvider"  # every CPU wheel lists it first
-
-Provider = tuple[str, dict[str, Any]]
+CPU = DEVICES["cpu"].provider
+_RUNS_NO_NODES = DEVICES["azure"].provider  # every CPU wheel lists it first
 
 
 class ProviderRequest(NamedTuple):
@@ -29,7 +26,7 @@ def is_automatic(device: object) -> bool:
 
 def resolve(device: object) -> Device:
     if device is None or not is_automatic(device):
-        return devices.parse(device, installed_plugins(sys.path))
+        return parse_device(device, installed_plugins(sys.path))
     from ortkit.runtime import auto_device  # a device that is named needs no look at the machine
 
     return auto_device.choose()
@@ -40,7 +37,7 @@ def read(device: str | None, providers: object, provider_options: object) -> Pro
         return _for_device(resolve("auto" if device is None else device), provider_options)
     listed = _pairs(providers, provider_options)
     listed.sort(key=lambda provider: provider[0] == _RUNS_NO_NODES and len(listed) > 1)
-    first = _numbered(devices.named(listed[0][0]), listed[0][1])
+    first = _numbered(device_named(listed[0][0]), listed[0][1])
     if device is not None:
         wanted = resolve(device)
         if wanted.name != first.name or wanted.number not in (None, first.number or 0):
@@ -68,8 +65,8 @@ def _for_device(device: Device, provider_options: object) -> ProviderRequest:
         raise InputError(f"device={str(device)!r} contradicts device_id={settings['device_id']!r}")
     device = _numbered(device, settings)
     shared = {"device_id": device.number} if device.number else {}  # naming the default, 0, draws a warning
-    rest = [(name, dict(shared)) for name in device.providers[1:]]
-    return ProviderRequest(device, [(device.providers[0], settings), *rest])
+    rest = [(name, dict(shared)) for name in device.falls_back_to]
+    return ProviderRequest(device, [(device.provider, settings), *rest])
 
 
 def _pairs(providers: object, provider_options: object) -> list[Provider]:
@@ -85,7 +82,7 @@ def _pairs(providers: object, provider_options: object) -> list[Provider]:
             isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) and isinstance(pair[1], Mapping)
         ):
             raise InputError(f"a provider is a name, or a name and a dict, not {pair!r}")
-    return [(devices.named(name).providers[0], dict(settings)) for name, settings in pairs]
+    return [(device_named(name).provider, dict(settings)) for name, settings in pairs]
 
 
 def _numbered(device: Device, settings: Mapping[str, Any]) -> Device:

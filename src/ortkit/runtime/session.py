@@ -9,14 +9,13 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Union
 
-from ortkit.catalog import devices
-from ortkit.catalog.devices import Device
+from ortkit.catalog.providers import DEVICES, Device, device_named
 from ortkit.errors import BindingError, DeviceError, InputError, OrtkitError
-from ortkit.runtime import loading, placement, provider_args
+from ortkit.runtime import loading, provider_args
 from ortkit.runtime.locks import lock_of
-from ortkit.runtime.provider_args import CPU, Provider, ProviderRequest
+from ortkit.runtime.provider_args import CPU, ProviderRequest
 from ortkit.runtime.source import ModelSource
-from ortkit.standalone.providers import NoRetry, ProviderUnavailable, insist, is_model_error, release_of, route
+from ortkit.standalone.providers import NoRetry, Provider, ProviderUnavailable, insist, is_model_error, route
 from ortkit.vendors.nvidia.cuda import driver
 from ortkit.vendors.nvidia.cuda import providers as cuda_providers
 from ortkit.vendors.nvidia.cuda.driver import CudaError
@@ -25,30 +24,21 @@ from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 if TYPE_CHECKING:
     from ortkit.runtime.binding.binding import Binding
     from ortkit.runtime.binding.single_call import SingleCall
-    from ortkit.runtime.parcel import Parcel
+    from ortkit.runtime.pickling import SessionState
     from ortkit.vendors.nvidia.cuda.gpus import Gpu
 
 _Providers = Sequence[Union[str, tuple[str, Mapping[Any, Any]]]]
 _Options = Union[Sequence[Mapping[Any, Any]], Mapping[Any, Any]]
 
-_FIRST_RELEASE_WITH_USER_STREAMS = (1, 18)
+try:
+    _InferenceSession = loading.import_onnxruntime().InferenceSession
+except DeviceError:  # the error must come from `Session(...)`, not from importing the name
+    _InferenceSession = object
+else:
+    from ortkit.runtime import ort_compat, placement
 
 
-class _Unimportable:
-    """Stands in for `InferenceSession`, so that the error comes from `Session(...)`, not from importing the name."""
-
-    def __init__(self, *arguments: object, **keywords: object) -> None:
-        raise OrtkitError("ONNX Runtime was repaired after this process first tried it: restart Python")
-
-
-def _inference_session() -> Any:
-    try:
-        return loading.import_onnxruntime().InferenceSession
-    except DeviceError:
-        return _Unimportable
-
-
-class Session(NoRetry, _inference_session()):  # type: ignore[misc]
+class Session(NoRetry, _InferenceSession):  # type: ignore[misc, valid-type]
     """An `onnxruntime.InferenceSession` that never falls back to the CPU unseen.
 
     `device` is `cuda`, `cuda:1`, `tensorrt`, `webgpu`, `cpu`, another provider's short name, or `auto`. With
@@ -82,43 +72,44 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
             raise InputError(f"sync is 'device' or 'stream', not {sync!r}")
         self._source, self._keywords, self.sync = ModelSource.of(model), keywords, sync
         if not providers and device is None and getattr(sess_options, "has_providers", bool)():
-            self._ort = loading.import_onnxruntime()
-            placement.record(self._ort, sess_options)
+            self._ort = _prepare(DEVICES["cpu"])
+            placement.record(sess_options)
             create(model, sess_options, **keywords)  # devices that were added to the options never fail quietly
-            self._settle(ProviderRequest(devices.named(self.get_providers()[0]), []), [])
+            self._remember(ProviderRequest(device_named(self.get_providers()[0]), []), [])
         else:
             wanted = provider_args.read(device, providers, provider_options)
-            self._ort = loading.prepare(wanted.device)
+            self._ort = _prepare(wanted.device)
             options = self._ort.SessionOptions() if sess_options is None else sess_options
-            placement.record(self._ort, options)
+            placement.record(options)
             self._start(wanted, options, lambda routed: create(model, options, routed, **keywords))
         is_automatic = not providers and not provider_options and provider_args.is_automatic(device)
         self._may_choose_again = is_automatic and self.device == "cpu"
         self._attributes = {*vars(self), "_attributes", "_single_call"} - extra_attributes
 
-    def __getstate__(self) -> tuple[Parcel, dict[str, Any]]:
+    def __getstate__(self) -> tuple[SessionState, dict[str, Any]]:
         """A pickle holds the model and the options. Unpickling makes the session again, as strictly."""
-        from ortkit.runtime.parcel import Parcel
+        from ortkit.runtime.pickling import SessionState
 
         reported = self.get_provider_options()
         providers = self._request.providers or [(name, reported.get(name, {})) for name in self.get_providers()]
-        parcel = Parcel.of(self._ort, self, self._source, [] if self._may_choose_again else providers, self._keywords)
-        return parcel, {name: value for name, value in vars(self).items() if name not in self._attributes}
+        providers = [] if self._may_choose_again else providers
+        saved = SessionState.of(self._ort, self, self._source, providers, self._keywords)
+        return saved, {name: value for name, value in vars(self).items() if name not in self._attributes}
 
-    def __setstate__(self, state: tuple[Parcel, dict[str, Any]]) -> None:
-        parcel, extra_attributes = state
-        ort = loading.import_onnxruntime(provider_args.read(None, parcel.providers, None).device)
-        model, settings = parcel.model_and_settings()
+    def __setstate__(self, state: tuple[SessionState, dict[str, Any]]) -> None:
+        saved, extra_attributes = state
+        ort = loading.import_onnxruntime(provider_args.read(None, saved.providers, None).device)
+        model, saved_options = saved.model_and_options()
 
         def make(dimensions: Mapping[str, int]) -> None:
-            options = settings.as_options(ort)
+            options = saved_options.restore(ort)
             for name, size in dimensions.items():
                 options.add_free_dimension_override_by_name(name, size)
             self.__dict__.clear()
-            Session.__init__(self, model, options, parcel.providers, sync=parcel.sync, **parcel.keywords)
+            Session.__init__(self, model, options, saved.providers, sync=saved.sync, **saved.keywords)
 
         make({})
-        if dimensions := parcel.overridden_dimensions(self):
+        if dimensions := saved.overridden_dimensions(self):
             make(dimensions)
         self.__dict__.update(extra_attributes)
 
@@ -168,15 +159,12 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
     @property
     def placement(self) -> dict[str, list[str]]:
         """The names of the nodes that each provider runs, after optimisation. A nameless node goes by its operator."""
-        return placement.read(self._ort, self)
+        return placement.read(self)
 
     def set_providers(self, providers: _Providers | None = None, provider_options: _Options | None = None) -> None:
         """Makes the session anew, as strictly as the constructor does. If that fails, it stays where it was."""
-        wanted, options, reset = (
-            provider_args.read(None, providers, provider_options),
-            self._sess_options_initial,
-            super().set_providers,
-        )
+        wanted = provider_args.read(None, providers, provider_options)
+        options, reset = ort_compat.initial_options(self), super().set_providers
         loading.prepare(wanted.device)
         self.__dict__.pop("_single_call", None)
         try:
@@ -225,31 +213,42 @@ class Session(NoRetry, _inference_session()):  # type: ignore[misc]
             if first[0] == CPU or is_model_error(error):
                 raise
             loading.fail(wanted.device, error, is_device_fault=isinstance(error, ProviderUnavailable))
-        self._settle(wanted, started_with)
+        self._remember(wanted, started_with)
         with contextlib.suppress(OrtkitError):
             if first[0] != CPU and list(self.placement) == [CPU]:
                 warnings.warn(f"{first[0]} supports no node of this model, so all of it runs on the CPU", stacklevel=3)
 
     def _stream_for(self, gpu: Gpu, providers: list[Provider]) -> ComputeStream | None:
         """Returns the stream to compute on in stream order: the caller's, or else one of our own."""
-        if self.sync != "stream" or release_of(self._ort) < _FIRST_RELEASE_WITH_USER_STREAMS:
+        if self.sync != "stream" or not ort_compat.TAKES_USER_STREAMS:
             return None
         with contextlib.suppress(CudaError):  # ONNX Runtime will meet the same fault, and its error says more
             return cuda_providers.stream_of(gpu, providers) or ComputeStream.new(gpu)
         return None
 
-    def _settle(self, obtained: ProviderRequest, started_with: list[Provider]) -> None:
+    def _remember(self, obtained: ProviderRequest, started_with: list[Provider]) -> None:
         self._request, self.device, self._started_with = obtained, str(obtained.device), started_with
         gpu = cuda_providers.usable_gpu(started_with)
         self._uses_cuda = gpu is not None
-        self._lock = cuda_providers.lock_for(self._sess, gpu, started_with) if gpu else lock_of(obtained.device.name)
+        if gpu:
+            self._lock: Any = cuda_providers.lock_for(ort_compat.native_session(self), gpu, started_with)
+        else:
+            self._lock = lock_of(obtained.device.name)
+
+
+def _prepare(device: Device) -> Any:
+    """Returns `onnxruntime`, ready for a session on the device."""
+    ort = loading.prepare(device)
+    if _InferenceSession is object:
+        raise OrtkitError("ONNX Runtime was repaired after this process first tried it: restart Python")
+    return ort
 
 
 def _can_join(device: Device, provider: str) -> bool:
     """Later providers are optional, but ONNX Runtime fails the whole session over an NVIDIA one that can't start."""
-    other = devices.named(provider)
+    other = device_named(provider)
     try:
-        if other.libraries and provider not in device.providers:
+        if other.needs_cuda_libraries and provider not in device.providers:
             loading.prove_and_load(other)
     except DeviceError as error:
         warnings.warn(f"{provider} is left out: {error.findings[0].message}", stacklevel=5)

@@ -6,7 +6,10 @@ import contextlib
 import importlib
 import os
 import sys
-from typing import Any, Iterable, Sequence
+from typing import Any, Dict, Iterable, Sequence, Tuple
+
+Provider = Tuple[str, Dict[str, Any]]
+"""A provider's name and its options, as `InferenceSession` takes them."""
 
 _PLUGIN_PREFIXES = ("onnxruntime_ep_", "onnxruntime_qnn")
 _FIRST_RELEASE_WITH_PLUGINS_BY_NAME = (1, 32)
@@ -98,7 +101,12 @@ def same_provider(one: str, other: str) -> bool:
     return one.lower() == other.lower()
 
 
-def route(ort: Any, options: Any, providers: Sequence[tuple[str, dict[str, Any]]]) -> list[Any] | None:
+def is_on(option: object) -> bool:
+    """Tells whether the value of a provider's option means true."""
+    return str(option).lower() in ("1", "true")
+
+
+def route(ort: Any, options: Any, providers: Sequence[Provider]) -> list[Any] | None:
     """The `providers` argument for a session, or None once a plugin's device has been put into `options` instead."""
     offered = offered_providers(ort)
     wanted, settings = providers[0]

@@ -11,10 +11,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from onnxruntime.capi import _pybind_state as native
-
 from ortkit.runtime.binding import memory
 from ortkit.runtime.binding.views import HOST, MemoryDevice, View
+from ortkit.runtime.ort_compat import native
 
 Pointer = tuple[Any, Any, Any, int]
 """A tensor as ONNX Runtime takes it: the device, the type, the shape and the address."""

@@ -12,7 +12,8 @@ from ortkit.errors import BindingError
 from ortkit.runtime.binding.fast_path import OutputShapeMismatch
 from ortkit.runtime.binding.single_call import SingleCall
 from ortkit.runtime.binding.validated_path import ValidatedPath
-from ortkit.runtime.locks import NO_LOCK, NestedLock
+from ortkit.runtime.locks import NO_LOCK
+from ortkit.vendors.nvidia.cuda.gpus import NestedLock
 
 
 class Binding:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ortkit.runtime.binding import memory
+from ortkit.runtime import ort_compat
 from ortkit.runtime.binding.views import ANY_GPU, WEBGPU, MemoryDevice, View
 from ortkit.vendors.nvidia.cuda import driver
 
@@ -21,7 +21,7 @@ def device_holding(address: int) -> int | None:
 def device_of_value(value: Any) -> MemoryDevice:
     """Returns the place of an `OrtValue` that calls its device `cuda`, as one on WebGPU does in some releases."""
     number = device_holding(value.data_ptr())
-    if number is None and not memory.KNOWS_WEBGPU:
+    if number is None and not ort_compat.KNOWS_WEBGPU:
         return WEBGPU
     if value.data_ptr():
         return MemoryDevice("cuda", number or 0)

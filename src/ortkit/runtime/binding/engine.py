@@ -10,14 +10,11 @@ import contextlib
 import functools
 import re
 import weakref
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, Protocol
 
-import onnxruntime
-from onnxruntime.capi import _pybind_state as native
-
-from ortkit.catalog.devices import named
-from ortkit.runtime import loading
+from ortkit.catalog.providers import device_named
+from ortkit.runtime import loading, ort_compat
 from ortkit.runtime.binding import failures, io_devices, memory
 from ortkit.runtime.binding.arguments import Arguments
 from ortkit.runtime.binding.run_options import NO_GRAPH, Options
@@ -25,27 +22,27 @@ from ortkit.runtime.binding.session_config import SessionConfig
 from ortkit.runtime.binding.signature import Signature
 from ortkit.runtime.binding.views import HOST, WEBGPU, MemoryDevice, View
 from ortkit.runtime.locks import lock_of
-from ortkit.standalone.providers import release_of
 from ortkit.vendors.nvidia.cuda import gpus, providers
 from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
-if TYPE_CHECKING:
-    from ortkit.runtime.binding.ordering import Order
-
 Views = Mapping[str, View]
 
-# When it copies an output to a buffer on another device, a release compares the shapes, the sizes, or nothing at all.
-_COPY_CHECKS_SHAPE = release_of(onnxruntime) >= (1, 32)
-_COPY_CHECKS_SIZE = release_of(onnxruntime) >= (1, 25)
-_NUMPY_SHARES_MEMORY = release_of(onnxruntime) >= (1, 20)
+
+class WorkQueue(Protocol):
+    """What an engine gives its runs and copies to, so that they come in order with the caller's work: an `Order`."""
+
+    def run(self, run: Callable[[Any], None], options: Options) -> None: ...
+
+    def duplicate(self, source: View, device: MemoryDevice) -> View: ...
 
 
 class Engine:
     def __init__(self, session: Any, config: SessionConfig) -> None:
-        self.config, self.signature, self.native = config, Signature(session, config.source), session._sess
+        self.config, self.signature = config, Signature(session, config.source)
+        self.native = ort_compat.native_session(session)
         self.device = _device(session, config)
         self.gpu = gpus.numbered(self.device.number) if self.device.kind == "cuda" else None
-        self.lock: contextlib.AbstractContextManager[Any] = lock_of(named(config.provider).name)
+        self.lock: contextlib.AbstractContextManager[Any] = lock_of(device_named(config.provider).name)
         """What every call must be inside."""
         if self.gpu:
             self.lock = providers.lock_for(self.native, self.gpu, config.providers)
@@ -69,7 +66,7 @@ class Engine:
     def of(cls, session: Any, config: SessionConfig | None = None) -> Engine:
         """Returns an engine whose runs are never captured."""
         config = config or SessionConfig.of(session)
-        if config.captures and not config.numbers_graphs:
+        if config.captures and not config.has_graph_ids:
             config = config.with_capture(False)
             session = config.make()
         return cls(session, config)
@@ -98,15 +95,15 @@ class Engine:
 
     def checks_shape(self, name: str, buffer: View, inputs: Views) -> bool:
         """Whether a run is sure to fail if the output's shape is not the buffer's."""
-        if _COPY_CHECKS_SHAPE or self.output_devices.get(name) == buffer.device:
+        if ort_compat.COPY_CHECKS_SHAPE or self.output_devices.get(name) == buffer.device:
             return True
         dims, known = self.signature.outputs[name].dims, {found[:2] for found in self.signature.symbols(inputs)}
         open_axes = sum(dim != size and (dim, size) not in known for dim, size in zip(dims, buffer.shape))
-        return _COPY_CHECKS_SIZE and len(dims) == len(buffer.shape) > 0 and open_axes <= 1
+        return ort_compat.COPY_CHECKS_SIZE and len(dims) == len(buffer.shape) > 0 and open_axes <= 1
 
     def run(
         self,
-        order: Order,
+        order: WorkQueue,
         inputs: Views,
         devices: Mapping[str, MemoryDevice],
         buffers: Views,
@@ -128,13 +125,13 @@ class Engine:
         conflict = self.signature.conflict(inputs)
         if conflict and re.search("(?i)shape|broadcast|dimension|mismatch|axis", str(error)):
             raise conflict from error
-        loading.fail_at_run(named(self.config.provider), error)
+        loading.fail_at_run(device_named(self.config.provider), error)
 
-    def output(self, order: Order, name: str, value: Any, device: MemoryDevice) -> View:
+    def output(self, order: WorkQueue, name: str, value: Any, device: MemoryDevice) -> View:
         """Returns the view of an output that ONNX Runtime has allocated."""
         view = memory.view_of_value(value, self.signature.outputs[name].element, device)
         if device == HOST:
-            is_shared = _NUMPY_SHARES_MEMORY and view.element.dtype is not None
+            is_shared = ort_compat.NUMPY_SHARES_MEMORY and view.element.dtype is not None
             return view._replace(owner=value.numpy()) if is_shared else view  # the value may hold the whole session
         if self.gpu and self.config.captures:  # a replay writes wherever the pool had room during the capture
             return order.duplicate(view, device)
@@ -142,7 +139,7 @@ class Engine:
         return view
 
     def _run(
-        self, order: Order, inputs: Views, devices: Mapping[str, MemoryDevice], buffers: Views, options: Options
+        self, order: WorkQueue, inputs: Views, devices: Mapping[str, MemoryDevice], buffers: Views, options: Options
     ) -> dict[str, View]:
         # ONNX Runtime would hand back the input itself, or leave a buffer unwritten.
         made = {name: order.duplicate(inputs[name], devices[name]) for name in devices if name in inputs}
@@ -158,7 +155,6 @@ def _device(session: Any, config: SessionConfig) -> MemoryDevice:
     """The device memory that the session can bind. Any other provider is given host memory, and copies it."""
     if (number := providers.gpu_number(config.providers)) is not None:
         return MemoryDevice("cuda", number)
-    if "WebGpuExecutionProvider" in dict(config.providers) and hasattr(native, "copy_tensors"):
-        has_own_context = memory.KNOWS_WEBGPU and session._sess.webgpu_context_id() > 0
-        return HOST if has_own_context else WEBGPU
+    if any(device_named(name).memory == "webgpu" for name, _ in config.providers) and ort_compat.COPIES_TENSORS:
+        return HOST if ort_compat.webgpu_context_of_session(session) > 0 else WEBGPU
     return HOST

@@ -7,18 +7,16 @@ import logging
 import re
 from typing import Any
 
-import onnxruntime
-
-from ortkit.standalone.providers import release_of
+from ortkit.runtime import ort_compat
 
 logger = logging.getLogger(__name__)
 
-_KNOWN_WORDS = (
+_KNOWN_MESSAGES = (
     r"OrtValue shape verification failed|pre-allocated output|Tensor size mismatch"
     r"|(Invalid rank|invalid dimensions) for output"
 )
 # A later release may have other words, and a needless second run is better than a false error.
-_SHAPE_MISMATCH = re.compile(_KNOWN_WORDS if release_of(onnxruntime) <= (1, 32) else "(?i)shape|size|rank|dimension")
+_SHAPE_MISMATCH = re.compile("(?i)shape|size|rank|dimension" if ort_compat.IS_NEWER_THAN_TESTED else _KNOWN_MESSAGES)
 
 
 def is_output_shape_mismatch(error: Exception) -> bool:

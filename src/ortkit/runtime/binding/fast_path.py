@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import operator
+import threading
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -17,14 +18,24 @@ from ortkit.runtime.binding.feedback import Feedback
 from ortkit.runtime.binding.ordering import Order
 from ortkit.runtime.binding.outputs import OutputPlan
 from ortkit.runtime.binding.signature import TensorSpec
-from ortkit.runtime.binding.tensors import UserTensor, readable
-from ortkit.runtime.binding.threads import current
+from ortkit.runtime.binding.tensors import UserTensor
 from ortkit.runtime.binding.views import View
+from ortkit.runtime.ort_compat import native_value
 
 logger = logging.getLogger(__name__)
 
 _UNBOUND = -1
 _FEWEST_FOR_A_SNAPSHOT = 6
+
+
+class _CurrentThread(threading.local):
+    """Tells threads apart. Their numbers won't do: a new thread gets that of one which has ended."""
+
+    def __init__(self) -> None:
+        self.token = object()
+
+
+current_thread = _CurrentThread()
 
 
 class OutputShapeMismatch(Exception):
@@ -49,7 +60,7 @@ class _InputSlot:
         """Returns the value to bind for the tensor, or None if that is not like the known one."""
         if not address or address % self._width or bisect_right(self._forbidden, address) % 2:
             return None
-        return self.tensor._get_c_value() if self._is_value else self.values[address]
+        return native_value(self.tensor) if self._is_value else self.values[address]
 
 
 class _Snapshot:
@@ -93,7 +104,7 @@ class FastPath:
         """
         engine = self._engine = order.engine
         self._order, self._feedback, self._plan = order, feedback, plan
-        self._thread, self._fed, self._feed_size = current.token, list(fed), len(fed)
+        self._thread, self._fed, self._feed_size = current_thread.token, list(fed), len(fed)
         self._results = {name: filled[name].tensor if name in filled else None for name in plan.devices}
         allocated = {name: device for name, device in plan.devices.items() if name not in filled}
         self._allocated = [(name, device, memory.native_device(device)) for name, device in allocated.items()]
@@ -155,7 +166,7 @@ class FastPath:
         """Binds the inputs that have moved, and reads none. Returns what makes the call no repeat, if anything does."""
         if len(feed) != self._feed_size:
             return "the feed has other names"
-        if current.token is not self._thread:
+        if current_thread.token is not self._thread:
             return "the call is from another thread"
         if self._snapshot and not self._snapshot.matches(feed):
             self._snapshot = None
@@ -197,7 +208,7 @@ class FastPath:
     def _step(self) -> dict[str, Any]:
         arguments, order, results = self._arguments, self._order, self._results.copy()
         for spec, given in self._examined:
-            self._views_read.append(readable(order, spec, given))
+            self._views_read.append(order.readable(spec, given))
             self._set_input(spec.name, arguments.value_of(self._views_read[-1]))
         if self._feedback.devices:
             self._feedback.bind(arguments)

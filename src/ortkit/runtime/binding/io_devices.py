@@ -7,26 +7,27 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy
-from onnxruntime.capi import _pybind_state as native
 
+from ortkit.catalog.providers import device_named
+from ortkit.runtime import ort_compat
 from ortkit.runtime.binding import dtypes, memory
 from ortkit.runtime.binding.arguments import Arguments
 from ortkit.runtime.binding.run_options import run_options
 from ortkit.runtime.binding.signature import Signature
 from ortkit.runtime.binding.views import HOST, MemoryDevice, View
+from ortkit.runtime.ort_compat import native
 
-_HOST_PROVIDERS = {"CPUExecutionProvider", "AzureExecutionProvider"}
 _MARK = b"\xa5\x5a\xc3\x3c\x96\x69\xe1\x1e"
 
 
 def is_on_host(session: Any) -> bool:
-    return set(session.get_providers()) <= _HOST_PROVIDERS
+    return all(device_named(name).memory == "cpu" for name in session.get_providers())
 
 
 def of_inputs(session: Any, device: MemoryDevice) -> dict[str, MemoryDevice]:
     names = [node.name for node in session.get_inputs()]
-    if device.kind == "cuda" and not hasattr(session, "get_input_memory_infos"):
-        return {name: HOST if _is_read_on_host(session._sess, name) else device for name in names}
+    if device.kind == "cuda" and not ort_compat.REPORTS_IO_DEVICES:
+        return {name: HOST if _is_read_on_host(session, name) else device for name in names}
     return _reported(session, "get_input_memory_infos", names, device)
 
 
@@ -71,7 +72,7 @@ def _reported(session: Any, method: str, names: list[str], device: MemoryDevice)
     """Empty before 1.23, and for a device whose memory is not bound."""
     if is_on_host(session):
         return dict.fromkeys(names, HOST)
-    if device == HOST or not hasattr(session, method):
+    if device == HOST or not ort_compat.REPORTS_IO_DEVICES:
         return {}
     on_host = (info.name.lower() in ("cpu", "cudapinned") for info in getattr(session, method)())
     return {name: HOST if is_there else device for name, is_there in zip(names, on_host)}
@@ -81,7 +82,7 @@ def _is_read_on_host(session: Any, name: str) -> bool:
     """Binds an empty tensor on a device that nothing copies from. The refusal names where it was to go."""
     nowhere = native.OrtDevice(native.OrtDevice.npu(), native.OrtDevice.default_memory(), 0)
     try:
-        native.SessionIOBinding(session).bind_input(name, nowhere, numpy.float32, [0], 64)
+        native.SessionIOBinding(ort_compat.native_session(session)).bind_input(name, nowhere, numpy.float32, [0], 64)
     except RuntimeError as error:
         return "to Device:[DeviceType:0 " in str(error)
     return False

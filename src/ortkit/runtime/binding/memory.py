@@ -9,18 +9,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import onnxruntime
-from onnxruntime.capi import _pybind_state as native
 
+from ortkit.runtime import ort_compat
 from ortkit.runtime.binding.dtypes import ElementType
 from ortkit.runtime.binding.views import HOST, MemoryDevice, Shape, View
 from ortkit.runtime.locks import lock_of
+from ortkit.runtime.ort_compat import KNOWS_WEBGPU, TAKES_ONNX_TYPES, native
 from ortkit.vendors.nvidia.cuda import driver, gpus
 from ortkit.vendors.nvidia.cuda.pool import Pool
-
-TAKES_ONNX_TYPES = hasattr(native.OrtValue, "ortvalue_from_shape_and_onnx_type")
-"""From 1.20. Until then memory can be described only by a type of NumPy's own."""
-KNOWS_WEBGPU = hasattr(native.OrtValue, "_is_webgpu_buffer")
-"""Earlier releases call a WebGPU buffer CUDA's, and bind it only as a whole `OrtValue`."""
 
 Copy = tuple[View, View]
 """A source and a target of the same shape and type."""
@@ -38,7 +34,7 @@ class Memory(abc.ABC):
         self.device = device
 
     def native_device(self) -> Any:
-        return onnxruntime.OrtDevice.make(self.device.kind, self.device.number)._get_c_device()
+        return ort_compat.native_device(*self.device)
 
     def new_value(self, shape: Shape, element: ElementType) -> View:
         """Returns a tensor that an `OrtValue` owns."""

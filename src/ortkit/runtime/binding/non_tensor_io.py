@@ -14,7 +14,7 @@ from ortkit.runtime.binding.adapters import NUMPY
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.ordering import Order, Sync, order_for
 from ortkit.runtime.binding.signature import TensorSpec
-from ortkit.runtime.binding.tensors import Destination, UserTensor, readable
+from ortkit.runtime.binding.tensors import Destination, UserTensor
 from ortkit.runtime.binding.views import HOST
 
 _CONTAINER = re.compile(r"(seq|optional)\((.*)\)")
@@ -59,7 +59,7 @@ def _argument(order: Order, spec: TensorSpec, value: Any) -> Any:
         return [_argument(order, spec, item) for item in value]
     if not isinstance(value, UserTensor):
         return value
-    view = memory.to_device(readable(order, spec, value), HOST)
+    view = memory.to_device(order.readable(spec, value), HOST)
     if view.element.dtype is not None:
         return view.as_numpy()
     return OrtValue(view.value or memory.duplicate(view, HOST).value)

@@ -13,21 +13,21 @@ from typing import Any, NamedTuple
 import onnxruntime
 
 from ortkit.errors import BindingError
+from ortkit.runtime import ort_compat
 from ortkit.runtime.binding import cuda, memory
 from ortkit.runtime.binding.adapters import ORTVALUE, WITH_STREAMS
 from ortkit.runtime.binding.adapters.base import Adapter, Stream, StreamAdapter
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.memory import Copy
 from ortkit.runtime.binding.run_options import Options
+from ortkit.runtime.binding.signature import TensorSpec
 from ortkit.runtime.binding.tensors import Destination, UserTensor
 from ortkit.runtime.binding.views import HOST, MemoryDevice, View
-from ortkit.standalone.providers import release_of
 from ortkit.vendors.nvidia.cuda import driver, gpus
 from ortkit.vendors.nvidia.cuda.driver import DEFAULT_STREAM, PER_THREAD_STREAM
 from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
-# Earlier releases give back the pinned memory of kernels such as Concat's only in a run that the host waits for.
-_MOST_QUEUED_RUNS = 2048 if release_of(onnxruntime) < (1, 32) else float("inf")
+_MOST_QUEUED_RUNS = float("inf") if ort_compat.FREES_PINNED_MEMORY_OF_QUEUED_RUNS else 2048
 
 Run = Callable[[Any], None]
 """Takes ONNX Runtime's `RunOptions`."""
@@ -101,6 +101,23 @@ class Order:
 
     def follow(self, adapter: Adapter, view: View) -> None:
         """Orders the rest of the call after the work with which a library has just made this tensor."""
+
+    def readable(self, spec: TensorSpec, given: UserTensor) -> View:
+        """Returns the tensor's own view if the engine can read that, and else a copy's."""
+        tensor, adapter, view = given
+        if view.value is None and memory.native_type(view.element) is None:
+            raise spec.error(f"ONNX Runtime 1.20 or later, to bind {view.element.name}", onnxruntime.__version__)
+        if self.engine.reaches(view.device) and not view.layout_problem:
+            return view
+        try:
+            if not memory.is_known(view.device):
+                return adapter.host_copy(tensor)
+            if view.layout_problem:
+                view = adapter.contiguous_copy(tensor)
+                self.follow(adapter, view)
+            return view if self.engine.reaches(view.device) else memory.duplicate(view, HOST)
+        except Exception as error:
+            raise spec.unreadable(tensor, error) from error
 
     def run(self, run: Run, options: Options) -> None:
         run(options.waited)

@@ -48,9 +48,12 @@ class TensorSpec(NamedTuple):
     def error(self, expected: str, received: str) -> BindingError:
         return BindingError(self.role, expected, received, self.name)
 
+    def unreadable(self, tensor: object, cause: Exception) -> BindingError:
+        return self.error(str(self), f"an unreadable {type(tensor).__name__}: {cause}")
+
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.dims)
-        shape = f" of shape ({sizes}{',' * (len(self.dims) == 1)})"
+        shape = f" of shape ({sizes}{',' if len(self.dims) == 1 else ''})"
         return self.element.name + (shape if sizes or self.is_scalar else "")
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from ortkit.runtime.binding import failures, non_tensor_io
+from ortkit.runtime.binding import failures, memory, non_tensor_io
 from ortkit.runtime.binding.adapters import adapter_for
-from ortkit.runtime.binding.adapters.base import StreamAdapter
+from ortkit.runtime.binding.adapters.base import Allocator, StreamAdapter
 from ortkit.runtime.binding.adapters.numpy import address_of
+from ortkit.runtime.binding.arguments import Arguments, Values
 from ortkit.runtime.binding.engine import Engine, Views
 from ortkit.runtime.binding.ordering import Sync, order_for
-from ortkit.runtime.binding.single_call_fast_path import SingleCallFastPath
-from ortkit.runtime.binding.tensors import Destination, UserTensor, readable
+from ortkit.runtime.binding.tensors import Destination, UserTensor
 from ortkit.vendors.nvidia.cuda import driver
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class SingleCall:
         self._dtypes = {name: spec.element.dtype for name, spec in signature.inputs.items() if suits_run}
         self._required = set(signature.required)
         self._scalars = [name for name, spec in signature.inputs.items() if spec.is_scalar]
-        self._fast_paths: dict[Hashable, SingleCallFastPath] = {}
+        self._fast_paths: dict[Hashable, _FastPath] = {}
         self._data_dependent: set[str] = set()
         """Outputs whose shape has depended on the data. No guess is made at it again."""
 
@@ -93,9 +93,7 @@ class SingleCall:
             if len(self._fast_paths) == _MOST_FAST_PATHS:
                 self._fast_paths.clear()
             inputs = {name: inputs[name] for name in feed}
-            self._fast_paths[key] = SingleCallFastPath(
-                engine, self.sync, inputs, made, destination, self._data_dependent
-            )
+            self._fast_paths[key] = _FastPath(engine, self.sync, inputs, made, destination, self._data_dependent)
         return results
 
     def _bind(self, feed: Mapping[str, Any]) -> _ValidatedCall:
@@ -103,7 +101,7 @@ class SingleCall:
         destination = Destination.of(given.values())
         devices = dict.fromkeys(self._outputs, destination.nearest(engine))
         with order_for(engine, self.sync, given.values(), destination, devices) as order:
-            inputs = {name: readable(order, engine.signature.inputs[name], one) for name, one in given.items()}
+            inputs = {name: order.readable(engine.signature.inputs[name], one) for name, one in given.items()}
             made = engine.run(order, inputs, devices, {})
             results = {name: order.result(made[name], destination).tensor for name in devices}
         return _ValidatedCall(inputs, made, destination, results)
@@ -116,6 +114,72 @@ class SingleCall:
         return {
             name: UserTensor.validate(engine, signature.inputs[name], feed[name]) for name in signature.names_in(feed)
         }
+
+
+class _FastPath:
+    """Repeats a call in stream order. It keeps no tensor alive, and any thread may use it inside the engine's lock.
+
+    In stream order a result must come from its library's pool. A validated call learns the result's shape from the
+    run, and copies it. This expects the same shape again, so the run fills the result itself.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        sync: Sync,
+        inputs: Views,
+        made: Views,
+        destination: Destination,
+        data_dependent: Collection[str],
+    ) -> None:
+        """Takes the parts of a checked call, with `inputs` in the order of its feed."""
+        adapter, device = destination.adapter, engine.device
+        assert isinstance(adapter, StreamAdapter)
+        self._engine, self._sync, self._adapter = engine, sync, adapter
+        self._places = dict.fromkeys(made, device)
+        arguments = self._arguments = Arguments(engine.native, inputs, self._places, {})
+        self._inputs = [(name, Values(arguments, view)) for name, view in inputs.items()]
+        self._order = order_for(engine, sync, (), destination, self._places)
+        self.shapes = {name: view.shape for name, view in made.items()}
+        self._filled: list[tuple[str, Allocator, Values]] = []
+        self._allocated: list[tuple[str, int]] = []
+        for index, (name, view) in enumerate(made.items()):
+            is_bindable = destination.adapter_for(view.element) is adapter and engine.can_point_at(view)
+            if is_bindable and name not in data_dependent and engine.can_fill(name, view, inputs):
+                new = adapter.allocator(view.shape, view.element, destination.like)
+                self._filled.append((name, new, Values(arguments, view)))
+            else:
+                self._allocated.append((name, index))
+
+    def run(self, feed: Mapping[str, Any], addresses: list[int]) -> dict[str, Any]:
+        """Raises ONNX Runtime's error as it is, for a wrong guess too."""
+        engine, arguments = self._engine, self._arguments
+        results: dict[str, Any] = dict.fromkeys(self._places)
+        for (name, values), address in zip(self._inputs, addresses):
+            arguments.set_input(name, values[address])
+        if not self._order.is_current():
+            self._order = order_for(engine, self._sync, (), self._destination(feed), self._places)
+        with self._order as order:
+            order.keep(tuple(feed.values()))
+            for name, new, values in self._filled:
+                results[name], address = new()
+                arguments.set_output_value(name, values[address])
+            order.run(arguments.run, engine.quiet_options)
+            for name, value in self._taken_outputs():
+                made = engine.output(order, name, value, engine.device)
+                results[name] = order.result(made, self._destination(feed)).tensor
+        return results
+
+    def _taken_outputs(self) -> list[tuple[str, Any]]:
+        """Returns the values that the run has allocated, and has the next run allocate new ones."""
+        values = [(name, self._arguments.outputs[index]) for name, index in self._allocated]
+        for name, _ in values:
+            self._arguments.set_output(name, memory.native_device(self._engine.device))
+        return values
+
+    def _destination(self, feed: Mapping[str, Any]) -> Destination:
+        first = next(name for name in self._engine.signature.inputs if name in feed)
+        return Destination(self._adapter, self._engine.device, feed[first])
 
 
 def _describe(feed: Mapping[str, Any]) -> tuple[Hashable, list[int]] | None:

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import onnxruntime
+from typing import Any, NamedTuple
 
 from ortkit.runtime.binding import memory
-from ortkit.runtime.binding.adapters import NUMPY, ORTVALUE, adapter_for
+from ortkit.runtime.binding.adapters import ACCEPTED_TENSORS, NUMPY, ORTVALUE, adapter_for
 from ortkit.runtime.binding.adapters.base import Adapter, AddressGetter
 from ortkit.runtime.binding.dtypes import ElementType
 from ortkit.runtime.binding.engine import Engine
 from ortkit.runtime.binding.signature import TensorSpec
 from ortkit.runtime.binding.views import ANY_GPU, HOST, MemoryDevice, View
 from ortkit.vendors.nvidia.cuda import driver
-
-if TYPE_CHECKING:
-    from ortkit.runtime.binding.ordering import Order
 
 
 class UserTensor(NamedTuple):
@@ -32,7 +27,7 @@ class UserTensor(NamedTuple):
         kind: type = type(tensor)
         adapter = adapter_for(kind)
         if adapter is None:
-            raise spec.error(f"a NumPy, PyTorch, CuPy, JAX or DLPack tensor or an OrtValue, {spec}", kind.__name__)
+            raise spec.error(f"{ACCEPTED_TENSORS}, {spec}", kind.__name__)
         try:
             view = adapter.view_for(tensor, engine.stream)
             if view.device == ANY_GPU:
@@ -40,7 +35,7 @@ class UserTensor(NamedTuple):
             if spec.role == "input" and not engine.reaches(view.device) and memory.is_known(view.device):
                 memory.at(view.device)  # from which it will be copied, if its driver works
         except Exception as error:
-            raise _unreadable(spec, tensor, error) from error
+            raise spec.unreadable(tensor, error) from error
         spec.check(view)
         if not view.address and view.size and memory.is_known(view.device):
             raise spec.error(str(spec), "a tensor with no memory")
@@ -64,24 +59,6 @@ class UserTensor(NamedTuple):
         if self.view.device != HOST:
             return False
         return driver.is_pinned(self.view.address) if engine.gpu else self.adapter.is_pinned(self.tensor)
-
-
-def readable(order: Order, spec: TensorSpec, given: UserTensor) -> View:
-    """Returns the tensor's own view if the engine can read that, and else a copy's."""
-    tensor, adapter, view = given
-    if view.value is None and memory.native_type(view.element) is None:
-        raise spec.error(f"ONNX Runtime 1.20 or later, to bind {view.element.name}", onnxruntime.__version__)
-    if order.engine.reaches(view.device) and not view.layout_problem:
-        return view
-    try:
-        if not memory.is_known(view.device):
-            return adapter.host_copy(tensor)
-        if view.layout_problem:
-            view = adapter.contiguous_copy(tensor)
-            order.follow(adapter, view)
-        return view if order.engine.reaches(view.device) else memory.duplicate(view, HOST)
-    except Exception as error:
-        raise _unreadable(spec, tensor, error) from error
 
 
 def writable(engine: Engine, spec: TensorSpec, tensor: Any) -> UserTensor:
@@ -121,7 +98,3 @@ class Destination(NamedTuple):
     def adapter_for(self, element: ElementType) -> Adapter:
         """Returns the library that results of this type come in."""
         return self.adapter if self.adapter.supports(element, self.like) else ORTVALUE
-
-
-def _unreadable(spec: TensorSpec, tensor: Any, error: Exception) -> Exception:
-    return spec.error(str(spec), f"an unreadable {type(tensor).__name__}: {error}")

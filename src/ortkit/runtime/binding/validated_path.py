@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 from ortkit.errors import BindingError
 from ortkit.runtime.binding.engine import Engine
-from ortkit.runtime.binding.fast_path import FastPath
+from ortkit.runtime.binding.fast_path import FastPath, current_thread
 from ortkit.runtime.binding.feedback import Feedback
-from ortkit.runtime.binding.graphs import Graphs
+from ortkit.runtime.binding.graph_capture import Graphs
 from ortkit.runtime.binding.ordering import Order, Sync, order_for
 from ortkit.runtime.binding.outputs import OutputPlan, validate_buffers
 from ortkit.runtime.binding.run_options import Options
-from ortkit.runtime.binding.tensors import Destination, UserTensor, readable
-from ortkit.runtime.binding.threads import current
+from ortkit.runtime.binding.tensors import Destination, UserTensor
 from ortkit.runtime.binding.views import Shape, View
 
 
@@ -118,12 +117,12 @@ class ValidatedPath:
         readers = last.order.streams if last and self._tensors else ()
         order = order_for(engine, sync, tensors, destination, plan.devices, readers)
         shapes = {name: one.view.shape for name, one in fed.items()}
-        return _Call(current.token, fed, shapes, {}, plan, order, {}, {}), given
+        return _Call(current_thread.token, fed, shapes, {}, plan, order, {}, {}), given
 
     def _read(self, call: _Call, given: Mapping[str, UserTensor]) -> None:
         """Fills in the call's inputs."""
         inputs, specs = call.inputs, self.engine.signature.inputs
-        inputs.update((name, readable(call.order, specs[name], one)) for name, one in given.items())
+        inputs.update((name, call.order.readable(specs[name], one)) for name, one in given.items())
         for name, kept in self._feedback.states().items():
             state = inputs.get(name) or kept
             if state is None:

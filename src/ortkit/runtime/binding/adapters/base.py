@@ -1,4 +1,4 @@
-"""What ortkit needs to know about a tensor library."""
+"""The interface between the binding and a tensor library."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from ortkit.runtime.binding.views import Shape, View
 from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
 AddressGetter = Callable[[Any], int]
-"""Gives the address of a tensor that is in all else like a known one, and 0 for any other object."""
+"""Returns the address of a tensor that is in all else like a known one, and 0 for any other object."""
 
 Field = tuple[Callable[[Any], object], object]
-"""A native function, and what to apply it to, that reads something of a tensor which can change in place."""
+"""A native function that reads a property of a tensor, and the object to apply it to."""
 
 Allocator = Callable[[], tuple[Any, int]]
-"""Gives a new tensor and its address."""
+"""Returns a new tensor and its address."""
 
 NOT_CONTIGUOUS = "not contiguous"
 
@@ -33,61 +33,87 @@ class Stream(NamedTuple):
 
 
 class Adapter(abc.ABC):
+    """Turns one library's tensors into `View`s, and views into its tensors.
+
+    To add a library, subclass this and list an instance in `adapters._ADAPTERS`. Look the library up in `sys.modules`,
+    and never import it. The methods come in four groups, of which only the first is required:
+
+    1. `handles` and `view` let its tensors be inputs and output buffers.
+    2. `supports` and `wrap` give results as its tensors. Without them, results are `OrtValue`s.
+    3. `contiguous_copy` and `host_copy` admit inputs that ONNX Runtime can't read where they are. `view_for` and
+       `is_pinned` order a call with the library's work on CUDA, for which `StreamAdapter` has more.
+    4. `address_getter`, `mutable_fields` and `as_array` only make repeated calls quicker.
+
+    A parameter `like` is the call's first input, which is one of this library's tensors.
+    """
+
+    library = ""
+    """Its name in the error for an object that no adapter handles. Empty to leave it out."""
     copies_results = False
     """Whether `wrap` reads device memory at once, in no order with the session's stream."""
 
     @abc.abstractmethod
-    def handles(self, kind: type) -> bool: ...
+    def handles(self, kind: type) -> bool:
+        """Tells whether objects of this type are the library's tensors. The answer is cached."""
 
     @abc.abstractmethod
     def view(self, tensor: Any) -> View:
-        """The tensor as it is. Nothing is copied."""
+        """Describes the tensor as it is, and copies nothing. Whatever this raises becomes a `BindingError`."""
+
+    def supports(self, element: ElementType, like: Any) -> bool:
+        """Tells whether `wrap` can make a tensor of exactly this type on the device of `like`."""
+        return False
+
+    def wrap(self, view: View, like: Any) -> Any:
+        """Returns a tensor on the device of `like`. If it shares the view's memory, it must keep `view.owner` alive."""
+        raise OrtkitError(f"{type(like).__name__} can't hold {view}")
+
+    def contiguous_copy(self, tensor: Any) -> View:
+        """Returns a copy in ONNX's layout, for a tensor whose view has a `layout_problem`."""
+        raise OrtkitError(f"it is {self.view(tensor).layout_problem}, and its library has no known way to copy it")
+
+    def host_copy(self, tensor: Any) -> View:
+        """Returns a copy on the host, for a tensor on a device that only the library can read."""
+        raise OrtkitError(f"it is on {self.view(tensor).device}, which ONNX Runtime can't read")
 
     def view_for(self, tensor: Any, stream: ComputeStream | None) -> View:
         """Returns the view, and tells the library which stream will use the tensor if it can be told."""
         return self.view(tensor)
 
     def is_pinned(self, tensor: Any) -> bool:
-        """Whether the library says that this host tensor is in pinned memory."""
+        """Tells whether the library has this host tensor in pinned memory."""
         return False
 
-    def contiguous_copy(self, tensor: Any) -> View:
-        """A copy of a tensor whose view has a flaw."""
-        raise OrtkitError(f"it is {self.view(tensor).layout_problem}, and its library has no known way to copy it")
-
-    def host_copy(self, tensor: Any) -> View:
-        """A copy on the host, from a device that only the library can read."""
-        raise OrtkitError(f"it is on {self.view(tensor).device}, which ONNX Runtime can't read")
-
     def address_getter(self, tensor: Any, for_writing: bool) -> AddressGetter | None:
-        """For a tensor whose view has no flaw. None if there is no quicker way than a new view."""
+        """Returns a quick substitute for `view`, for later tensors like this validated one, or None if there is none.
+
+        The fast path checks nothing else, so the function must return 0 for any object that differs in type, shape,
+        device or layout, and with `for_writing` for one that may not be written.
+        """
         return None
 
     def mutable_fields(self, tensor: Any) -> list[Field] | None:
-        """While these all read the same, so does the locator. None if the library has no such set."""
+        """Returns all that can change in place and affect the tensor's view, or None if that can't be listed.
+
+        A call with many inputs reads these in native loops, and skips the address getters while none has changed.
+        """
         return None
 
     def as_array(self, tensor: Any) -> Any:
-        """A NumPy array on the same memory, if that is quicker to get than a view. Then `from_array` undoes it."""
+        """Returns a NumPy array on the same host memory, or None. With arrays, a single call goes through `run`."""
         return None
 
     def from_array(self, array: Any) -> Any:
+        """Returns an output of `run` as a tensor of the library, for a call whose inputs went through `as_array`."""
         return array
-
-    def supports(self, element: ElementType, like: Any) -> bool:
-        return False
-
-    def wrap(self, view: View, like: Any) -> Any:
-        """A tensor on the device of `like`, for an element that the library holds. It shares the memory if it can."""
-        raise OrtkitError(f"{type(like).__name__} can't hold {view}")
 
 
 class StreamAdapter(Adapter):
-    """A library that queues its work on a current CUDA stream, and reuses memory in that stream's order."""
+    """Adapts a library that queues its work on a current CUDA stream, and reuses memory in that stream's order."""
 
     @abc.abstractmethod
     def is_in_use(self) -> bool:
-        """Whether the library may have queued work in this process."""
+        """Tells whether the library may have queued work in this process."""
 
     @abc.abstractmethod
     def current_stream(self, number: int) -> Stream:
@@ -99,7 +125,7 @@ class StreamAdapter(Adapter):
 
     @abc.abstractmethod
     def describe(self, tensor: Any) -> tuple[Hashable, int] | None:
-        """Returns a CUDA tensor's layout and address, or None if it is elsewhere, is empty or has a flaw."""
+        """Returns a CUDA tensor's layout and address, or None if it is elsewhere, is empty or has a layout problem."""
 
     def empty(self, shape: Shape, element: ElementType, like: Any) -> Any:
         return self.allocator(shape, element, like)()[0]

@@ -21,6 +21,8 @@ from ortkit.vendors.nvidia.cuda.driver import DEFAULT_STREAM
 
 
 class CuPyAdapter(StreamAdapter):
+    library = "CuPy"
+
     def handles(self, kind: type) -> bool:
         return is_from(kind, "cupy", "ndarray")
 

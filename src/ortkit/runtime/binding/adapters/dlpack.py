@@ -54,6 +54,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c
 
 
 class DLPackAdapter(Adapter):
+    library = "DLPack"
+
     def handles(self, kind: type) -> bool:
         return hasattr(kind, "__dlpack__")
 

@@ -18,6 +18,7 @@ _NUMPY, _DLPACK = NumPyAdapter(), DLPackAdapter()
 
 
 class JaxAdapter(Adapter):
+    library = "JAX"
     copies_results = True
 
     def handles(self, kind: type) -> bool:

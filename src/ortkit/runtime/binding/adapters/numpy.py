@@ -24,6 +24,8 @@ _read_layout, _read_pointer = operator.attrgetter("shape", "dtype", "flags.num")
 
 
 class NumPyAdapter(Adapter):
+    library = "NumPy"
+
     def handles(self, kind: type) -> bool:
         return issubclass(kind, (numpy.ndarray, numpy.generic))
 

@@ -8,6 +8,7 @@ from typing import Any
 from onnxruntime import OrtValue
 
 from ortkit.errors import OrtkitError
+from ortkit.runtime import ort_compat
 from ortkit.runtime.binding import cuda, dtypes, memory
 from ortkit.runtime.binding.adapters.base import Adapter, AddressGetter, Field
 from ortkit.runtime.binding.dtypes import ElementType
@@ -22,11 +23,11 @@ class OrtValueAdapter(Adapter):
         return issubclass(kind, OrtValue)
 
     def view(self, tensor: Any) -> View:
-        value = tensor._get_c_value()
+        value = ort_compat.native_value(tensor)
         if not (value.has_value() and value.is_tensor()):
             raise OrtkitError("it holds no dense tensor")
         element = dtypes.BY_ONNX_TYPE.get(value.data_type()) or ElementType(value.data_type())
-        source = tensor._numpy_obj  # `ortvalue_from_numpy` shares its memory
+        source = ort_compat.array_under(tensor)
         is_writable = source is None or source.flags.writeable
         device = _device(tensor)
         _free_under_lock(tensor, device)
@@ -70,6 +71,5 @@ def _free_under_lock(tensor: Any, device: MemoryDevice) -> None:
 def _device(tensor: Any) -> MemoryDevice:
     kind = tensor.device_name()
     if kind == "cuda":
-        return cuda.device_of_value(tensor._get_c_value())
-    session = getattr(tensor, "_session", None)
-    return MemoryDevice(kind, session.webgpu_context_id() if session and kind == "webgpu" else 0)
+        return cuda.device_of_value(ort_compat.native_value(tensor))
+    return MemoryDevice(kind, ort_compat.webgpu_context_of_value(tensor) if kind == "webgpu" else 0)

@@ -26,6 +26,8 @@ _read_layout = operator.attrgetter("shape", "dtype")
 
 
 class TorchAdapter(StreamAdapter):
+    library = "PyTorch"
+
     def handles(self, kind: type) -> bool:
         return is_from(kind, "torch", "Tensor")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+from typing import Any
 
-from ortkit.runtime.locks import NestedLock
 from ortkit.vendors.nvidia.cuda import driver, gate
 
 
@@ -18,7 +18,7 @@ class Gpu:
 
     def __enter__(self) -> None:
         if self.number:
-            _settle_on_first_gpu()
+            _default_to_first_gpu()
         gate.enter()
         driver.push_context(self._context)
 
@@ -42,6 +42,27 @@ class Gpu:
             return driver.new_stream()
 
 
+class NestedLock:
+    """Enters one context manager and then another. Unlike an `ExitStack`, it can be shared and used again."""
+
+    def __init__(self, outer: contextlib.AbstractContextManager[Any], inner: contextlib.AbstractContextManager[Any]):
+        self._outer, self._inner = outer, inner
+
+    def __enter__(self) -> None:
+        self._outer.__enter__()
+        try:
+            self._inner.__enter__()
+        except BaseException:
+            self._outer.__exit__(None, None, None)
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self._inner.__exit__(None, None, None)
+        finally:
+            self._outer.__exit__(None, None, None)
+
+
 class GpuLock(NestedLock):
     """Makes a GPU current for one thread at a time."""
 
@@ -56,7 +77,7 @@ def numbered(number: int) -> Gpu:
     return Gpu(number)
 
 
-def _settle_on_first_gpu() -> None:
+def _default_to_first_gpu() -> None:
     """Binds GPU 0 to a thread with no context, which would else stay on the GPU that ONNX Runtime last chose."""
     with contextlib.suppress(driver.CudaError):
         if not driver.current_context() and driver.has_primary_context(0):

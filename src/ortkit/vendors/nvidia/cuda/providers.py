@@ -7,13 +7,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from ortkit.runtime.provider_args import Provider
+from ortkit.catalog.providers import DEVICES
+from ortkit.standalone.providers import Provider, is_on
 from ortkit.vendors.nvidia.cuda import driver, gpus
 from ortkit.vendors.nvidia.cuda.gpus import Gpu, GpuLock
 from ortkit.vendors.nvidia.cuda.streams import ComputeStream
 
-_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+_PROVIDERS = {device.provider for device in DEVICES.values() if device.memory == "cuda"}
 _STREAM = "user_compute_stream"
+_GRAPH_SWITCH = DEVICES["cuda"].capture.option  # type: ignore[union-attr]
 _capture_locks: weakref.WeakKeyDictionary[Any, GpuLock] = weakref.WeakKeyDictionary()
 
 
@@ -47,5 +49,5 @@ def lock_for(session: Any, gpu: Gpu, providers: Sequence[Provider]) -> Gpu | Gpu
 
     Runs take turns in a session that captures, since a replay writes to memory that its pool believes to be free.
     """
-    captures = any(str(settings.get("enable_cuda_graph")).lower() in ("1", "true") for _, settings in providers)
+    captures = any(is_on(settings.get(_GRAPH_SWITCH)) for _, settings in providers)
     return stream_of(gpu, providers) or (_capture_locks.setdefault(session, GpuLock(gpu)) if captures else gpu)

@@ -10,33 +10,38 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+import numpy
 import onnxruntime
 
 from ortkit.errors import BindingError, OrtkitError
-from ortkit.runtime.binding import failures, rehearsal
+from ortkit.runtime import ort_compat
+from ortkit.runtime.binding import failures, memory
 from ortkit.runtime.binding.arguments import Arguments
 from ortkit.runtime.binding.engine import Engine, Views
 from ortkit.runtime.binding.ordering import Order
 from ortkit.runtime.binding.run_options import Options
 from ortkit.runtime.binding.session_config import CAPTURES
 from ortkit.runtime.binding.views import HOST, WEBGPU, MemoryDevice, View
-from ortkit.standalone.providers import release_of
 from ortkit.vendors.nvidia.cuda import driver, gate
 from ortkit.vendors.nvidia.cuda.graph_thread import GraphThread
 
-# In earlier releases any later run of a session may free or reuse memory that its CUDA graphs have recorded.
-_CUDA_GRAPHS_SHARE_A_SESSION = release_of(onnxruntime) >= (1, 32)
 # No two graphs of a process share a number, and these are far from any that a caller picks for the same session.
-_numbers = itertools.count(1 << 20)
+_graph_ids = itertools.count(1 << 20)
+_TOLERANCES = {"float16": 1e-2, "float32": 1e-4}
+"""How far a replay may be from a plain run, as a share of the largest value. Both run the same kernels."""
+
+
+class CaptureUnsupportedError(BindingError):
+    """The provider captures no graphs in this release of ONNX Runtime, whatever the model."""
 
 
 class Graphs:
     """Runs like an `Engine`. Shapes that come after `limit` is reached run without a graph, so nothing thrashes."""
 
     def __init__(self, engine: Engine, limit: int) -> None:
-        self._plain, self._limit = engine, limit if engine.config.numbers_graphs else 1
+        self._plain, self._limit = engine, limit if engine.config.has_graph_ids else 1
         self._graphs: dict[tuple[object, ...], _Graph] = {}
-        self._shares = _CUDA_GRAPHS_SHARE_A_SESSION or not engine.gpu
+        self._shares = ort_compat.CUDA_GRAPHS_SHARE_A_SESSION or not engine.gpu
         self._session_bytes = 0
         self._capturing: Engine | None = engine if engine.config.captures and self._shares else None
         """The session for the next graph, if it exists yet."""
@@ -108,7 +113,7 @@ class Graphs:
 
     def _run_on_other_values(self, order: Order, inputs: Views, made: Views) -> list[tuple[Views, Views]]:
         """Other inputs and their outputs, if the model takes them. A first call is often on zeros, which hide much."""
-        others = {name: rehearsal.perturbed(view) for name, view in inputs.items()}
+        others = {name: _perturbed(view) for name, view in inputs.items()}
         try:
             outputs = self._plain.run(order, others, dict.fromkeys(made, HOST), {}, self._plain.quiet_options)
         except Exception:
@@ -118,14 +123,15 @@ class Graphs:
 
 class _Graph:
     def __init__(self, engine: Engine, order: Order, inputs: Views, outputs: Views) -> None:
-        number, allocate = next(_numbers), order.engine.memory(engine.device).allocate
+        number, allocate = next(_graph_ids), order.engine.memory(engine.device).allocate
         self._inputs = {name: allocate(view.shape, view.element) for name, view in inputs.items()}
         computed = {name: allocate(view.shape, view.element) for name, view in outputs.items() if name not in inputs}
         self._outputs = {**self._inputs, **computed}
         self._arguments = Arguments(engine.native, self._inputs, dict.fromkeys(computed, engine.device), computed)
         self._options, self._thread = Options.of(number), GraphThread.of(engine.native) if engine.gpu else None
         self._engine = engine
-        weakref.finalize(self, _release, engine, self._thread, number).atexit = False
+        if ort_compat.RELEASES_GRAPHS:
+            weakref.finalize(self, _release, engine, self._thread, number).atexit = False
         order.copy([(view, self._inputs[name]) for name, view in inputs.items()])
         try:
             with gate.closed() if engine.gpu else contextlib.nullcontext():
@@ -136,10 +142,10 @@ class _Graph:
     def verify(self, order: Order, inputs: Views, expected: Views) -> None:
         """Whatever the graph has left out keeps a value that is wrong for these inputs."""
         computed = [name for name in expected if name not in inputs]
-        order.copy([(rehearsal.perturbed(expected[name]), self._outputs[name]) for name in computed])
+        order.copy([(_perturbed(expected[name]), self._outputs[name]) for name in computed])
         replayed = self.replay(order, inputs)
         for name in computed:
-            if not rehearsal.is_close(replayed[name], expected[name]):
+            if not _is_close(replayed[name], expected[name]):
                 received = "one that a replay gets wrong, as after a final Reshape or Identity, an LSTM, or chance"
                 raise BindingError("output", "a tensor that a graph computes, for graph=True", received, name)
 
@@ -163,19 +169,19 @@ def _shape_key(inputs: Views) -> tuple[object, ...]:
 
 
 def _release(engine: Engine, thread: GraphThread | None, number: int) -> None:
-    release: Any = getattr(engine.native, "release_captured_graph", None)
-    if release and thread:
-        thread.call(functools.partial(release, number))
-    elif release:
+    release = functools.partial(engine.native.release_captured_graph, number)
+    if thread:
+        thread.call(release)
+    else:
         with engine.lock:
-            release(number)
+            release()
 
 
 def _load_for_capture(engine: Engine) -> Engine:
     provider = engine.config.provider
     if provider not in CAPTURES or engine.device == HOST:
         able = f"a provider that captures graphs in ONNX Runtime {onnxruntime.__version__} ({', '.join(CAPTURES)})"
-        raise BindingError("graph=True", able, provider)
+        raise CaptureUnsupportedError("graph=True", able, provider)
     config = engine.config.with_capture(True)
     try:
         return Engine(config.make(), config)
@@ -192,3 +198,23 @@ def _refuse_host_tensors(role: str, devices: Mapping[str, MemoryDevice], device:
         if used_on == HOST:
             expected = f"a tensor that only {device} touches, for graph=True"
             raise BindingError(role, expected, "one that the model uses on the CPU, or not at all", name)
+
+
+def _perturbed(view: View) -> View:
+    """A tensor on the host, of the same layout, with other values that are as plausible."""
+    other = memory.duplicate(view, HOST)
+    values = other.as_numpy()
+    if values.dtype.kind == "f":
+        noise = numpy.random.default_rng(0).uniform(0.1, 1, values.shape)
+        values[...] = numpy.where(values > 0, -noise, noise)
+    else:
+        values[...] = ~values if values.dtype.kind == "b" else 1 + (values == 1)
+    return other
+
+
+def _is_close(view: View, reference: View) -> bool:
+    ours, theirs = (memory.to_device(each, HOST).as_numpy() for each in (view, reference))
+    if ours.dtype.kind != "f":
+        return bool((ours == theirs).all())
+    scale = float(abs(theirs[numpy.isfinite(theirs)]).max(initial=0))
+    return bool(numpy.allclose(ours, theirs, rtol=0, atol=_TOLERANCES.get(ours.dtype.name, 0) * scale, equal_nan=True))
