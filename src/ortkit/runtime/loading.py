@@ -18,7 +18,6 @@ from ortkit.vendors.nvidia import catalog
 if TYPE_CHECKING:
     from ortkit.vendors.nvidia.preload_list import LoadList
 
-_WORDS_OF_THE_DEVICE = ("cuDNN", "CUDNN", "no kernel image", "PTX", "ARCH_MISMATCH", "architectural feature")
 _lock = threading.RLock()
 _ready: dict[str, tuple[str, ...]] = {}
 """The libraries that were loaded for each device that has passed inspection."""
@@ -108,8 +107,8 @@ def fail(device: Device, error: Exception, is_device_fault: bool = True) -> NoRe
 
 
 def fail_at_run(device: Device, error: Exception) -> NoReturn:
-    """Some faults, such as a missing cuDNN or GPU code, show only when an operator runs."""
-    if device.needs_cuda_libraries and any(word in str(error) for word in _WORDS_OF_THE_DEVICE):
+    """Raises a run's error, or a `DeviceError` for a fault of the environment that only an operator can show."""
+    if device.needs_cuda_libraries and _may_be_the_environment(str(error)):
         from ortkit.runtime import failures
 
         failures.blame_environment(this_process_in_full(), device, _ready.get(device.name, ()), error)
@@ -129,6 +128,15 @@ def annotated(error: Exception) -> Exception:
         note = f"ortkit: {found.message} [{found.code}]\n{found.advice}\n  {found.remedy}"
         error.__dict__["__notes__"] = list(dict.fromkeys([*getattr(error, "__notes__", ()), note]))
     return error
+
+
+def _may_be_the_environment(message: str) -> bool:
+    """Tells whether a run's error is worth a diagnosis. cuDNN and the GPU code are loaded only on their first use."""
+    from ortkit.catalog.codes import CODES
+    from ortkit.logs.scan import recognise
+
+    match = recognise(message)
+    return "cuDNN" in message or "CUDNN" in message or (match is not None and CODES[match.code].stops_kernels)
 
 
 def _needs_libraries(inspection: Inspection) -> bool:

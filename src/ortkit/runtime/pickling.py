@@ -90,7 +90,8 @@ class SessionState(NamedTuple):
                 if _ADDRESS_OPTION.search(name) and str(value) != "0":
                     raise _unpicklable(f"its option {name} is an address in this process")
         with source.content() as mapped:
-            content, path = bytes(mapped), source.model if isinstance(source.model, str) else None
+            content = bytes(mapped)
+        path = source.model if isinstance(source.model, str) else None
         digests = {}
         if model := _parse(content):
             if name := _replaced_initializer(ort, session, model):
