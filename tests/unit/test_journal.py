@@ -230,3 +230,10 @@ def test_a_journal_of_format_1_is_undone(tmp_path):
         (folder / f"saved/{number}").write_text(path)
     Undo(nothing_installed(prefix=str(tmp_path)).interpreter, Journal.latest([str(site)])).apply()
     assert [(site / path).read_text() for path in displaced] == displaced
+
+
+def test_a_journal_beyond_the_limit_is_not_called_damaged(tmp_path):
+    with (tmp_path / "journal.json").open("wb") as file:
+        file.truncate((64 << 20) + 1)
+    with pytest.raises(InputError, match=r"cannot read .* limit of 64 MiB$"):
+        Journal(str(tmp_path)).change()

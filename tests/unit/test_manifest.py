@@ -33,3 +33,10 @@ def test_an_edited_manifest_is_refused_or_harmless(tmp_path_factory, data):
     except InputError:
         return
     assert all(len(wheel.line.split()) == 2 and "/" not in wheel.file for wheel in bundle.manifest.wheels)
+
+
+def test_a_manifest_beyond_the_limit_is_refused_by_that_name(tmp_path):
+    with (tmp_path / "manifest.json").open("wb") as file:
+        file.truncate((16 << 20) + 1)
+    with pytest.raises(InputError, match="limit of 16 MiB"):
+        Bundle(str(tmp_path))

@@ -10,7 +10,8 @@ import sys
 from ortkit.cli import arguments, plan_report
 from ortkit.cli.plan import choose
 from ortkit.fix import bundle
-from ortkit.remedies import cli_lines
+from ortkit.records import steps
+from ortkit.remedies import shells
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,16 +31,13 @@ def run(options: argparse.Namespace) -> int:
     print(plan_report.text(plan_report.summary(facts._replace(distributions=()), shown)), file=stream)
     files: list[str] = []
     if plan.feasible:
-        print(f"\nDownloading {plan_report.download_size(shown)}.", file=stream)
+        print(f"\nDownloading {plan_report.download_size(shown)}.", file=stream, flush=True)
         files = [wheel.file for wheel in bundle.write(facts, plan, options.folder, options.download_timeout).wheels]
         megabytes = sum(os.path.getsize(os.path.join(options.folder, file)) for file in files) / 1e6
         lines = ["", f"Wrote {len(files)} wheels, {plan_report.size(megabytes)}, to {options.folder}."]
         provider = () if facts.provider == "cuda" else ("--provider", facts.provider)
-        words = ("ortkit", "fix", "--from-bundle", options.folder, *provider)
-        lines += [
-            "On the other machine, run:",
-            *cli_lines.shown(facts, lambda there: [cli_lines.command(there, *words)]),
-        ]
+        command = steps.run("ortkit", "fix", "--from-bundle", options.folder, *provider)
+        lines += ["On the other machine, run:", *shells.shown(facts, command)]
         print(plan_report.text([*lines, "README.txt in that folder has the commands for plain pip."]), file=stream)
     if options.json:
         print(json.dumps({**plan_report.document(shown, []), "files": files}, indent=2))

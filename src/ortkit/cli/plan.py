@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 from ortkit.cli import arguments, plan_files, plan_report
 from ortkit.errors import InputError
+from ortkit.fix import notes
 from ortkit.planning.synthetic_facts import UNKNOWN_SITE
+from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
-from ortkit.remedies import cli_lines, commands
+from ortkit.remedies import cli_lines, commands, shells
 from ortkit.remedies.report_plan import plan_for, prescribe
 from ortkit.vendors.nvidia import source_build
 from ortkit.vendors.nvidia.collect.toolchain import read_toolchain
@@ -72,13 +74,12 @@ def _instructions(facts: Facts, plan: Plan, request: Request, lines: list[str]) 
     if plan.install:
         yield f"Download: {plan_report.download_size(plan)}."
     is_here = facts.interpreter.site != UNKNOWN_SITE
-    if is_here and (other_way := plan_report.by_hand(facts, plan)):
+    if is_here and (other_way := notes.by_hand(facts, plan)):
         yield from other_way
     elif is_here and not (request.cuda or request.cudnn):
         yield "To carry it out, so that it lasts and can be undone, run:"
-        yield from cli_lines.shown(
-            facts, lambda there: [cli_lines.fix(there, *(("--feed", request.feed) if request.feed else ()))]
-        )
+        feed = ("--feed", request.feed) if request.feed else ()
+        yield from shells.shown(facts, steps.fix(facts, *feed))
         yield "--format pip and --format uv give the commands for doing it by hand."
     else:
         yield from ("To carry it out, run:", *cli_lines.shown(facts, lambda there: commands.commands(there, plan)))

@@ -1,4 +1,4 @@
-"""A feasible plan as a file: requirements.txt, a part of pyproject.toml, or a Dockerfile."""
+"""Renders a feasible plan as requirements.txt, a part of pyproject.toml, or a Dockerfile."""
 
 from __future__ import annotations
 
@@ -46,10 +46,10 @@ def dockerfile(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
     yield f"RUN python{python} -m venv {_VENV}"
     yield f"ENV PATH={_VENV}/bin:$PATH"
     install = ["pip", "install", "--no-cache-dir"]
-    yield f"RUN {' '.join(install)} \\"
-    yield from " \\\n".join(f"    {POSIX.quote(line)}" for line in commands.default_index_requirements(whole)).split(
-        "\n"
-    )
+    packages = (f"    {POSIX.quote(line)}" for line in commands.default_index_requirements(whole))
+    *continued, last = f"RUN {' '.join(install)}", *packages
+    yield from (f"{line} \\" for line in continued)
+    yield last
     for wheel in whole.install:
         if wheel.feed:
             yield f"RUN {json.dumps([*install, '--no-deps', '--index-url', wheel.feed, wheel.requirement])}"
@@ -61,7 +61,7 @@ def dockerfile(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
 
 
 def _with_kept(plan: Plan) -> Plan:
-    """A file must name what is installed already, too."""
+    """Returns the plan with its kept wheels among those to install, since a file must name them too."""
     return plan._replace(install=tuple(sorted((*plan.install, *plan.keep), key=lambda wheel: wheel != plan.runtime)))
 
 

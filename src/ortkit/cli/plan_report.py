@@ -1,4 +1,4 @@
-"""A plan as a summary for a person, and as JSON."""
+"""Renders a plan as a summary for a person, and as JSON."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from typing import Any
 from ortkit.planning import candidates, queries
 from ortkit.planning.synthetic_facts import UNKNOWN_SITE
 from ortkit.records.facts import Facts
-from ortkit.records.findings import for_both_shells
 from ortkit.records.plans import Plan, Wheel
-from ortkit.remedies import cli_lines, packages
 from ortkit.util.text import listing, printable
 
 
@@ -39,16 +37,12 @@ def summary(facts: Facts, plan: Plan, more_rows: Iterable[tuple[str, str]] = ())
     yield from plan.reasons
 
 
-def by_hand(facts: Facts, plan: Plan) -> list[str]:
-    """The advice and its command, if `fix` may not carry the plan out."""
-    remedy, for_cmd = (packages.by_hand(there, plan) for there in (facts, cli_lines.in_cmd(facts)))
-    return [remedy.advice, *for_both_shells([remedy.command], [for_cmd.command])] if remedy and for_cmd else []
-
-
 def download_size(plan: Plan) -> str:
     unknown = [wheel.name for wheel in plan.install if wheel.megabytes is None and wheel.name != "protobuf"]
-    known = [f"about {size(plan.megabytes)}"] if plan.megabytes else []
-    return ", plus ".join([*known, *([f"{listing(unknown)}, of unknown size"] if unknown else [])]) or "a few MB"
+    parts = [f"about {size(plan.megabytes)}"] if plan.megabytes else []
+    if unknown:
+        parts.append(f"{listing(unknown)}, of unknown size")
+    return ", plus ".join(parts) or "a few MB"
 
 
 def size(megabytes: float) -> str:
@@ -61,11 +55,10 @@ def text(lines: Iterable[str]) -> str:
 
 def _machine(facts: Facts) -> str:
     here, driver = facts.interpreter, queries.driver_version(facts)
-    parts = [
-        f"Python {candidates.python_tag(facts)} on {here.platform}",
-        *([f"driver {driver}"] if driver else []),
-        *dict.fromkeys(gpu.label for gpu in queries.gpus(facts)),
-    ]
+    parts = [f"Python {candidates.python_tag(facts)} on {here.platform}"]
+    if driver:
+        parts.append(f"driver {driver}")
+    parts += dict.fromkeys(gpu.label for gpu in queries.gpus(facts))
     return ", ".join(parts) if here.site == UNKNOWN_SITE else f"{here.executable} ({', '.join(parts)})"
 
 
@@ -76,15 +69,12 @@ def _changes(facts: Facts, plan: Plan) -> Iterator[tuple[str, str]]:
     )
     width = max((len(wheel.label) for wheel in plan.install), default=0)
     for wheel in plan.install:
-        present = facts.distribution(wheel.name)
-        notes = [
-            f"{size(wheel.megabytes):>7}" if wheel.megabytes else "",
-            ""
-            if present is None
-            else "again"
-            if present.version == wheel.version
-            else f"in place of {present.version}",
-            f"from {wheel.feed}" if wheel.feed else "",
-        ]
-        yield "install", f"{wheel.label:<{width}}  {'  '.join(filter(None, notes))}".rstrip()
+        columns = [f"{wheel.label:<{width}}"]
+        if wheel.megabytes:
+            columns.append(f"{size(wheel.megabytes):>7}")
+        if present := facts.distribution(wheel.name):
+            columns.append("again" if present.version == wheel.version else f"in place of {present.version}")
+        if wheel.feed:
+            columns.append(f"from {wheel.feed}")
+        yield "install", "  ".join(columns).rstrip()
     yield from (("keep", wheel.label) for wheel in plan.keep)

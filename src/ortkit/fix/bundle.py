@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import shutil
 import zipfile
@@ -11,7 +12,6 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from ortkit.collect.packages import canonical
 from ortkit.errors import InputError
 from ortkit.fix import InstallError, generated_wheels, installer, manifest
 from ortkit.fix.dependencies import KeptPackages, fetch_with_dependencies
@@ -20,8 +20,10 @@ from ortkit.planning.candidates import python_tag
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan
 from ortkit.util.digests import sha256_of
+from ortkit.util.requirements import canonical
 from ortkit.vendors.nvidia import catalog
 
+_LONGEST_HEADER = 1 << 20
 _DRAFT = ".ortkit-draft"
 _TEXTS = (manifest.NAME, "requirements.txt", "README.txt")
 _TENSORRT_INDEX = "https://pypi.nvidia.com"
@@ -45,7 +47,7 @@ If a package there requires onnxruntime, this then adds an empty wheel of that n
 
 
 def check_folder(folder: str) -> None:
-    """Only an empty folder, or an earlier bundle, is written into."""
+    """Raises `InputError` unless the folder is new, empty or an earlier bundle."""
     try:
         names = set(os.listdir(folder)) - {_DRAFT}
     except FileNotFoundError:
@@ -57,15 +59,15 @@ def check_folder(folder: str) -> None:
 
 
 def write(facts: Facts, plan: Plan, folder: str, seconds: float) -> Manifest:
-    """An earlier bundle in `folder` is replaced only once the new one is whole."""
+    """Writes the bundle. An earlier one in `folder` is replaced only once the new one is whole."""
     draft, is_new = os.path.join(folder, _DRAFT), not os.path.exists(folder)
     try:
         shutil.rmtree(draft, ignore_errors=True)
         os.makedirs(os.path.join(draft, "scratch"))
-        described = _draft(facts, plan, os.path.abspath(draft), seconds)
+        contents = _download(facts, plan, os.path.abspath(draft), seconds)
         for name in _earlier_files(folder):
             Path(folder, name).unlink(missing_ok=True)
-        for name in (*(wheel.file for wheel in described.wheels), *reversed(_TEXTS)):
+        for name in (*(wheel.file for wheel in contents.wheels), *reversed(_TEXTS)):
             os.replace(os.path.join(draft, name), os.path.join(folder, name))
     except (OSError, zipfile.BadZipFile) as error:
         raise InstallError(f"cannot write the bundle: {getattr(error, 'strerror', error)}") from None
@@ -74,10 +76,10 @@ def write(facts: Facts, plan: Plan, folder: str, seconds: float) -> Manifest:
         if is_new:
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
-    return described
+    return contents
 
 
-def _draft(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
+def _download(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
     here, wheels = facts.interpreter, (*plan.install, *plan.keep)
     pip, feeds = installer.for_downloads(here, seconds), {wheel.name: wheel.feed for wheel in wheels}
     kept = KeptPackages(here, plan)
@@ -90,7 +92,7 @@ def _draft(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
         return {_name_and_version(path)[0]: _metadata(path) for path in Path(draft).glob("*.whl")}
 
     def resolve(need: Requirement) -> Requirement:
-        """The installed version where that will do, so that plain pip has nothing to replace."""
+        """Pins the installed version where that will do, so that plain pip has nothing to replace."""
         present = kept.satisfying(need)
         is_published = present and "+" not in present.version
         return Requirement(f"{need.name}=={present.version}") if present and is_published else kept.narrowed(need)
@@ -104,13 +106,13 @@ def _draft(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
     Path(draft, placeholder.filename).write_bytes(placeholder.wheel())
     found = ((path, *_name_and_version(path)) for path in sorted(Path(draft).glob("*.whl")))
     bundled = [BundledWheel(n, version, path.name, sha256_of(str(path)), feeds.get(n)) for path, n, version in found]
-    described = Manifest(here.platform, python_tag(facts), facts.provider, tuple(bundled))
+    contents = Manifest(here.platform, python_tag(facts), facts.provider, tuple(bundled))
     # In one run, pip would uninstall a CPU wheel only after it had written the GPU build over that.
     lines = [wheel.line for wheel in bundled if wheel.name != placeholder.name]
     requirements = "".join(f"{line}\n" for line in ("--no-index", "--find-links .", *lines))
-    for name, text in zip(_TEXTS, (described.text(), requirements, _readme(plan, described))):
+    for name, text in zip(_TEXTS, (contents.text(), requirements, _readme(plan, contents))):
         Path(draft, name).write_text(text, encoding="utf-8")
-    return described
+    return contents
 
 
 def _for_machine(facts: Facts) -> Iterator[str]:
@@ -120,16 +122,16 @@ def _for_machine(facts: Facts) -> Iterator[str]:
     yield from (f"--platform={tag}" for tag in manifest.platform_tags(facts.interpreter))
 
 
-def _readme(plan: Plan, described: Manifest) -> str:
-    names = {wheel.name for wheel in described.wheels}
+def _readme(plan: Plan, contents: Manifest) -> str:
+    names = {wheel.name for wheel in contents.wheels}
     cudnns = [catalog.FAMILIES["cudnn"].wheel(cuda) for cuda in catalog.CUDA_MAJORS]
-    provider = "" if described.provider == "cuda" else f" --provider {described.provider}"
+    provider = "" if contents.provider == "cuda" else f" --provider {contents.provider}"
     return _README.format(
         runtime=plan.runtime.label if plan.runtime else "",
-        python=described.python,
-        platform=described.platform,
+        python=contents.python,
+        platform=contents.platform,
         provider=provider,
-        placeholder=next(wheel.file for wheel in described.wheels if wheel.name == "onnxruntime"),
+        placeholder=next(wheel.file for wheel in contents.wheels if wheel.name == "onnxruntime"),
         rivals=" ".join(["onnxruntime", "onnxruntime-gpu", *(cudnns if names.intersection(cudnns) else ())]),
     )
 
@@ -149,4 +151,7 @@ def _name_and_version(wheel: Path) -> tuple[str, str]:
 def _metadata(wheel: Path) -> str:
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA") and name.count("/") == 1]
-        return archive.read(names[0]).decode(errors="replace") if names else ""
+        if not names:
+            return ""
+        with io.TextIOWrapper(archive.open(names[0]), encoding="utf-8", errors="replace") as file:
+            return file.read(_LONGEST_HEADER)

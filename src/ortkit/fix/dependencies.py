@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from packaging.requirements import Requirement
 
-from ortkit.collect.packages import Listed, listed_in
+from ortkit.collect.packages import Listed, listed_in, read_metadata
 from ortkit.fix import InstallError, inventory
-from ortkit.planning.pins import admits
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Plan, Wheel
+from ortkit.util.requirements import admits
 
 Fetch = Callable[[Sequence[Requirement]], Mapping[str, str]]
 """Downloads wheels, and returns the METADATA of all that are there by now, by name."""
@@ -37,10 +37,10 @@ class KeptPackages:
         return present if present and admits(str(requirement.specifier), present.version) else None
 
     def narrowed(self, requirement: Requirement) -> Requirement:
-        """With the bounds that the other packages set on the same name."""
+        """Returns the requirement with the bounds that the kept packages set on the same name."""
         narrow = Requirement(str(requirement))
         for listed in self._staying.values():
-            text = inventory.metadata_text(listed.metadata)
+            text = read_metadata(listed.metadata)
             if requirement.name in text.lower().replace("_", "-"):
                 for other in inventory.requirements(text, self._interpreter):
                     if other.name == requirement.name:
@@ -55,7 +55,7 @@ def fetch_with_dependencies(
     fetch: Fetch,
     resolve: Callable[[Requirement], Requirement | None],
 ) -> None:
-    """`resolve` gives what to download for a dependency, or None if nothing is needed."""
+    """Fetches wheels and all that they require. `resolve` returns what to fetch for a dependency, if anything."""
     wanted = [
         Requirement(wheel.requirement) if wheel.is_exact else kept.narrowed(Requirement(wheel.requirement))
         for wheel in wheels

@@ -41,7 +41,7 @@ class GeneratedWheel(NamedTuple):
         return self._with_metadata({"INSTALLER": b"ortkit\n"})
 
     def wheel(self) -> bytes:
-        """The same bytes every time, so that lock files can hold its hash."""
+        """Returns the archive: the same bytes every time, so that lock files can hold its hash."""
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as wheel:
             for path, content in self._with_metadata({}).items():
@@ -56,14 +56,9 @@ class GeneratedWheel(NamedTuple):
         return f"{self.name.replace('-', '_')}-{self.version}"
 
     def _with_metadata(self, extra: Mapping[str, bytes]) -> dict[str, bytes]:
-        fields = [
-            ("Metadata-Version", "2.1"),
-            ("Name", self.name),
-            ("Version", self.version),
-            ("Summary", self.summary),
-        ]
-        fields += [("Requires-Dist", requirement) for requirement in self.requires]
-        header = "".join(f"{name}: {value}\n" for name, value in fields).encode()
+        lines = ["Metadata-Version: 2.1", f"Name: {self.name}", f"Version: {self.version}", f"Summary: {self.summary}"]
+        lines += [f"Requires-Dist: {requirement}" for requirement in self.requires]
+        header = "".join(f"{line}\n" for line in lines).encode()
         described = {"METADATA": header, "WHEEL": _WHEEL_FILE, **extra}
         files = {**self.files, **{f"{self.metadata}/{name}": content for name, content in described.items()}}
         rows = [f"{path},sha256={_digest(content)},{len(content)}\n" for path, content in files.items()]
@@ -74,7 +69,7 @@ Addon = GeneratedWheel
 
 
 def hook(libraries: Iterable[str], sites: Iterable[str]) -> GeneratedWheel:
-    """A library within one of `sites` is listed relative to it, so the hook works wherever its wheels are."""
+    """Returns the start-up hook. A library within one of `sites` is listed relative to it, so the hook can move."""
     sites = list(sites)
     listed = [next(filter(None, (paths.within(site, path) for site in sites)), path) for path in libraries]
     sources = [Path(module.__file__ or "") for module in (preload, load)]
@@ -88,7 +83,7 @@ def hook(libraries: Iterable[str], sites: Iterable[str]) -> GeneratedWheel:
 
 
 def placeholder(runtime: Wheel) -> GeneratedWheel:
-    """Satisfies every package that requires `onnxruntime`, and has no file to write over the GPU build's."""
+    """Returns an empty `onnxruntime` wheel, which satisfies all who require that and overwrites nothing."""
     version = f"{(runtime.version or '').partition('+')[0]}+gpu"
     summary = f"Empty. Keeps the CPU wheel from replacing {runtime.name}. Made by ortkit fix."
     return GeneratedWheel("onnxruntime", version, summary, {}, (runtime.requirement,))

@@ -1,15 +1,11 @@
-"""pip and uv as child processes. They own indexes, proxies and credentials, and print their own progress."""
+"""Runs pip and uv, which own indexes, proxies and credentials, and print their own progress."""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import glob
 import importlib.util
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
@@ -18,8 +14,9 @@ from typing import NamedTuple
 
 from ortkit.fix import InstallError
 from ortkit.records.packages import Interpreter
+from ortkit.util import processes
 
-_STDERR, _PR_SET_PDEATHSIG = 2, 1
+_NO_INSTALLER = "found neither pip nor uv: install one of them, and run this again"
 _QUIET_PIP = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_ROOT_USER_ACTION": "ignore"}
 
 
@@ -30,36 +27,25 @@ class Installer(NamedTuple):
     variables: Mapping[str, str] = MappingProxyType({})
 
     def run(self, arguments: Sequence[str], scratch: str, feed: str | None = None) -> None:
-        """`scratch` takes its temporary files: /tmp is often too small for NVIDIA's wheels."""
-        variables = {
-            **os.environ,
-            **_QUIET_PIP,
-            **self.variables,
-            "TMPDIR": scratch,
-            **(_only_from(feed) if feed else {}),
-        }
-        command = [*self.words, *arguments, *(("--index-url", feed) if feed else ())]
-        sys.stdout.flush()
+        """Runs the installer with its temporary files in `scratch`: /tmp is often too small for NVIDIA's wheels."""
+        command, variables = [*self.words, *arguments], {**_QUIET_PIP, **self.variables, "TMPDIR": scratch}
+        if feed:
+            command += ["--index-url", feed]
+            variables.update(_only_from(feed))
         try:
-            status = subprocess.run(
-                command,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=_STDERR,
-                timeout=self.seconds,
-                preexec_fn=_die_with_parent if sys.platform == "linux" else None,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            raise InstallError(f"{self.name} did not finish within {self.seconds:g} seconds") from None
+            # A download that outlived a `kill -9` of ortkit would write on into a folder that an undo has dropped.
+            status = processes.run(command, self.seconds, variables, capture=False, dies_with_parent=True).status
         except OSError as error:
             raise InstallError(f"cannot start {self.name}: {error.strerror}") from None
+        if status is None:
+            raise InstallError(f"{self.name} did not finish within {self.seconds:g} seconds")
         if status:
             source = f" from {feed}" if feed else ""
             raise InstallError(f"{self.name} could not get the wheels{source}; its own words are above")
 
 
 def for_environment(interpreter: Interpreter, seconds: float) -> Installer:
-    """What made the environment, or else whatever can reach it."""
+    """Returns the installer that made the environment, or else any that can reach it."""
     python, uv = interpreter.executable, _find_uv(interpreter)
     if uv and (interpreter.made_by_uv or not interpreter.module("pip")):
         return Installer("uv", (uv, "pip", "install", "--python", python), seconds)
@@ -67,20 +53,19 @@ def for_environment(interpreter: Interpreter, seconds: float) -> Installer:
         return Installer("pip", (python, "-B", "-m", "pip", "install"), seconds)
     if own := _ortkit_pip():
         return Installer("pip", (*own, "--python", python, "install"), seconds)
-    raise InstallError("found neither pip nor uv: install one of them, and run this again")
+    raise InstallError(_NO_INSTALLER)
 
 
 def for_downloads(interpreter: Interpreter, seconds: float) -> Installer:
-    """Any pip, since uv has no command that downloads."""
-    is_runnable = interpreter.module("pip") and os.path.isabs(interpreter.executable)
-    uv = _find_uv(interpreter)
-    words = (
-        (interpreter.executable, "-B", "-m", "pip")
-        if is_runnable
-        else _ortkit_pip() or (uv and (uv, "tool", "run", "pip"))
-    )
-    if not words:
-        raise InstallError("found neither pip nor uv: install one of them, and run this again")
+    """Returns any pip, since uv has no command that downloads."""
+    if interpreter.module("pip") and os.path.isabs(interpreter.executable):
+        words: tuple[str, ...] = (interpreter.executable, "-B", "-m", "pip")
+    elif own := _ortkit_pip():
+        words = own
+    elif uv := _find_uv(interpreter):
+        words = (uv, "tool", "run", "pip")
+    else:
+        raise InstallError(_NO_INSTALLER)
     return Installer("pip", (*words, "download"), seconds)
 
 
@@ -97,12 +82,5 @@ def _find_uv(interpreter: Interpreter) -> str | None:
 
 
 def _only_from(feed: str) -> Mapping[str, str]:
-    """The user's other sources could offer the default index's build, which has the same name and version."""
+    """Returns variables that hide the user's other sources, which could offer another build of the same version."""
     return {"PIP_EXTRA_INDEX_URL": feed, "PIP_FIND_LINKS": " ", "UV_INDEX": feed, "UV_EXTRA_INDEX_URL": feed}
-
-
-def _die_with_parent() -> None:
-    """Or a download would outlive a `kill -9` of ortkit, and write on into a folder that an undo has dropped."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError, AttributeError):
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import json
 import os
 import shutil
+import stat
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -21,19 +21,21 @@ from ortkit.collect.repairs import STORE
 from ortkit.errors import InputError
 from ortkit.fix import inventory
 from ortkit.records.codec import decode, encode
+from ortkit.util import documents, files
 
-_KIND, _FORMAT = "ortkit repair", 1
+_JOURNAL = documents.DocumentType("ortkit repair", 1, 64 * files.MIB, "is not the journal of a repair")
 _PART = ".ortkit-part"
+"""The suffix of a file that is being written. It is fixed, so that a roll-back finds what a kill has left."""
 
 
 class Change(NamedTuple):
-    """Paths are relative to the site folder."""
+    """What a repair moves. Paths are relative to the site folder."""
 
     date: str
     displaced: tuple[str, ...]
     placed: tuple[str, ...]
     empty_folders: tuple[str, ...]
-    """Those that were there, and empty, before files were placed in them."""
+    """The folders that were there, and empty, before files were placed in them."""
     before: tuple[str, ...]
     """The metadata folders of all distributions in the site folder."""
     after: tuple[str, ...]
@@ -65,30 +67,28 @@ class Journal:
         return os.path.exists(os.path.join(self.folder, "done"))
 
     def change(self) -> Change | None:
-        """None if the repair ended before it changed anything."""
+        """Returns what the repair changes, or None if it ended before it changed anything."""
         path = os.path.join(self.folder, "journal.json")
         try:
-            with open(path, "rb") as file:
-                document = json.load(file)
-            if document["kind"] == _KIND and document["format"] > _FORMAT:
-                raise InputError(f"{path!r} was written by a newer ortkit: upgrade to use it")
-            return decode(Change, document["change"])
+            return decode(Change, _JOURNAL.load(path).get("change"))
         except (FileNotFoundError, NotADirectoryError):
             if not os.path.exists(os.path.join(self.folder, "saved")):
                 return None
             raise InputError(f"{path!r} is missing, so the files saved beside it can't be put back") from None
-        except InputError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InputError(f"{path!r} is damaged ({error}); delete its folder to go on without it") from None
+        except OSError as error:
+            raise InputError(f"cannot read {path!r}: {error.strerror}") from None
+        except documents.NewerFormatError:
+            raise InputError(f"{path!r} was written by a newer ortkit: upgrade to use it") from None
+        except ValueError as error:
+            reason = f"it {error.problem}" if isinstance(error, documents.DocumentError) else error
+            raise InputError(f"{path!r} is damaged ({reason}); delete its folder to go on without it") from None
 
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.site, path))
 
     def apply(self, change: Change, sources: Mapping[str, str]) -> None:
-        """`sources` has the staged file for each placed path."""
-        document = {"kind": _KIND, "format": _FORMAT, "change": encode(change)}
-        write_whole(os.path.join(self.folder, "journal.json"), json.dumps(document, indent=1).encode())
+        """Makes the change. `sources` has the staged file for each placed path."""
+        write_file(os.path.join(self.folder, "journal.json"), _JOURNAL.dumps({"change": encode(change)}))
         os.mkdir(os.path.join(self.folder, "saved"))
         for number, path in enumerate(change.displaced):
             _move(self.absolute(path), self._saved(number))
@@ -96,10 +96,10 @@ class Journal:
         for path in change.placed:
             _move(sources[path], self.absolute(path))
         shutil.rmtree(self.scratch, ignore_errors=True)
-        write_whole(os.path.join(self.folder, "done"), b"")
+        write_file(os.path.join(self.folder, "done"), b"")
 
     def roll_back(self, change: Change, spare: Collection[str] = (), also_delete: Collection[str] = ()) -> None:
-        """Both arguments hold absolute paths."""
+        """Reverts the change, however far it got. `spare` and `also_delete` hold absolute paths."""
         with contextlib.suppress(FileNotFoundError):
             os.remove(os.path.join(self.folder, "done"))
         shutil.rmtree(self.scratch, ignore_errors=True)  # on a full disk, this makes room for folders
@@ -118,7 +118,7 @@ class Journal:
                 _move(self._saved(number), path)
 
     def discard(self) -> None:
-        """The journal goes after the saved files, so that a kill in between leaves nothing that can't be read."""
+        """Deletes the saved files and then the journal, so that a kill in between leaves nothing unreadable."""
         shutil.rmtree(os.path.join(self.folder, "saved"), ignore_errors=True)
         shutil.rmtree(self.folder, ignore_errors=True)
         with contextlib.suppress(OSError):
@@ -128,7 +128,7 @@ class Journal:
         return os.path.join(self.folder, "saved", str(number))
 
     def _prune(self, gone: Iterable[str], kept: Collection[str]) -> None:
-        """An empty folder left behind would still import, as a namespace package."""
+        """Removes the folders left empty, which would still import as namespace packages."""
         for folder in sorted(set(map(os.path.dirname, gone)), key=len, reverse=True):
             while folder not in kept and folder != self.site:
                 try:
@@ -140,15 +140,11 @@ class Journal:
                 folder = os.path.dirname(folder)
 
 
-def write_whole(path: str, content: bytes, mode_of: str | None = None) -> None:
+def write_file(path: str, content: bytes, mode_of: str | None = None) -> None:
+    """Writes a file atomically, making its folder, with the permissions of `mode_of` if that exists."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path + _PART, "wb") as file:
-        if mode_of and os.path.exists(mode_of):
-            shutil.copymode(mode_of, file.name)
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(path + _PART, path)
+    mode = stat.S_IMODE(os.stat(mode_of).st_mode) if mode_of and os.path.exists(mode_of) else None
+    files.write_atomically(path, content, _PART, mode)
 
 
 def _move(source: str, destination: str) -> None:
@@ -158,11 +154,7 @@ def _move(source: str, destination: str) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        try:
-            shutil.copyfile(source, destination + _PART, follow_symlinks=False)
-            shutil.copystat(source, destination + _PART, follow_symlinks=False)
-            os.replace(destination + _PART, destination)
-        finally:
-            with contextlib.suppress(OSError):
-                os.remove(destination + _PART)
+        with files.replacing(destination, _PART) as copy:
+            shutil.copyfile(source, copy, follow_symlinks=False)
+            shutil.copystat(source, copy, follow_symlinks=False)
         os.remove(source)

@@ -1,11 +1,10 @@
-"""Keeps everything else away from a repair: a second repair, signals, and programs that hold its files."""
+"""Keeps a repair apart from a second repair, and from programs that hold its files."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
-import signal
 import sys
 import tempfile
 import time
@@ -13,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ortkit.fix import InstallError
 
-INTERRUPTIONS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 _POLL_SECONDS = 0.2
 
 
@@ -24,31 +22,17 @@ def locked(prefix: str, on_wait: Callable[[], None]) -> Iterator[None]:
     The system drops the lock with its process, so none goes stale.
     """
     digest = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(prefix)))).hexdigest()[:16]
-    stand_in = os.path.join(tempfile.gettempdir(), f"ortkit-{digest}.lock")
+    lock_file = os.path.join(tempfile.gettempdir(), f"ortkit-{digest}.lock")
     with contextlib.ExitStack() as stack:
         try:
             _acquire(stack, os.open(prefix, os.O_RDONLY), on_wait)
         except OSError:
-            _acquire(stack, os.open(stand_in, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)), on_wait)
+            _acquire(stack, os.open(lock_file, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)), on_wait)
         yield
-
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Ctrl-C and the like take effect afterwards: renaming takes about a second."""
-    caught: list[int] = []
-    before = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in INTERRUPTIONS}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    for number in caught[:1]:
-        signal.raise_signal(number)
 
 
 def check_not_in_use(paths: Iterable[str]) -> None:
-    """Windows can't delete a DLL that a program has loaded, so a change to it could not be finished or undone."""
+    """Raises `InstallError` on Windows if a program has loaded one of the files, which then can't be deleted."""
     if sys.platform == "win32":
         from ortkit.standalone import windows
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from pathlib import Path
@@ -13,17 +12,17 @@ from packaging.requirements import Requirement
 from ortkit.errors import InputError
 from ortkit.fix import InstallError
 from ortkit.planning.candidates import python_tag
-from ortkit.planning.pins import admits
 from ortkit.records.codec import decode, encode
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Wheel
-from ortkit.util import documents
+from ortkit.util import documents, files
 from ortkit.util.digests import sha256_of
+from ortkit.util.requirements import admits
 from ortkit.util.versions import numbers
 
 NAME = "manifest.json"
-_KIND, _FORMAT = "ortkit bundle", 1
+_MANIFEST = documents.DocumentType("ortkit bundle", 1, 16 * files.MIB, "was not written by ortkit bundle")
 _WORD = re.compile(r"\w[\w.+!-]*", re.ASCII)
 _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
@@ -47,12 +46,11 @@ class Manifest(NamedTuple):
     wheels: tuple[BundledWheel, ...]
 
     def text(self) -> str:
-        fields = {**self._asdict(), "wheels": encode(self.wheels)}
-        return json.dumps({"kind": _KIND, "format": _FORMAT, **fields}, indent=2) + "\n"
+        return _MANIFEST.dumps({**self._asdict(), "wheels": encode(self.wheels)}, indent=2).decode()
 
 
 class Bundle:
-    """Raises `InputError` unless the folder has a manifest that can be read."""
+    """A folder that `ortkit bundle` wrote. Raises `InputError` unless its manifest can be read."""
 
     def __init__(self, folder: str) -> None:
         self.folder = os.path.abspath(folder)
@@ -103,13 +101,9 @@ def platform_tags(interpreter: Interpreter) -> list[str]:
 
 def _read(path: str) -> Manifest:
     try:
-        with open(path, "rb") as file:
-            document = documents.parse(file.read(1 << 24), path)
+        document = _MANIFEST.load(path)
     except OSError as error:
         raise InputError(f"not a bundle: cannot read {path!r}: {error.strerror}") from None
-    if document.get("kind") != _KIND:
-        raise InputError(f"{path!r} was not written by ortkit bundle")
-    documents.check_format(document, path, _FORMAT)
     try:
         manifest = decode(Manifest, document)
     except ValueError as error:

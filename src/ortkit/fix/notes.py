@@ -1,23 +1,33 @@
-"""What `ortkit fix` adds after its report: what could still take the GPU away."""
+"""Words the notes of `ortkit fix`: what is left for the user to do, and what could take the GPU away again."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 
+import ortkit.rules  # noqa: F401  (must come before remedies.packages, which it imports in a cycle)
 from ortkit.collect.repairs import constraints_url, settings_path
 from ortkit.fix import pip_settings, projects
 from ortkit.fix.support_files import SupportFiles
 from ortkit.planning.solver import solve
+from ortkit.records import steps
 from ortkit.records.facts import Facts
+from ortkit.records.findings import for_both_shells
 from ortkit.records.plans import Plan, Request
-from ortkit.remedies import cli_lines
+from ortkit.remedies import cli_lines, packages, shells
 from ortkit.vendors.nvidia import catalog
 
 _NOTEBOOK_VARIABLES = ("JPY_PARENT_PID", "JPY_SESSION_NAME", "KAGGLE_KERNEL_RUN_TYPE", "DATABRICKS_RUNTIME_VERSION")
 
 
+def by_hand(facts: Facts, plan: Plan) -> list[str]:
+    """Returns the advice and its command if `fix` may not apply the plan, and else nothing."""
+    remedy, for_cmd = (packages.by_hand(there, plan) for there in (facts, cli_lines.in_cmd(facts)))
+    return [remedy.advice, *for_both_shells([remedy.command], [for_cmd.command])] if remedy and for_cmd else []
+
+
 def persistence_warnings(facts: Facts, plan: Plan, support: SupportFiles) -> Iterator[str]:
+    """Yields the ways in which a later install could bring the CPU wheel back."""
     here = facts.interpreter
     if support.placeholder is None:
         return
@@ -25,15 +35,12 @@ def persistence_warnings(facts: Facts, plan: Plan, support: SupportFiles) -> Ite
         reason = f"{settings_path(here)} is not yours to change, or can't be read"
         yield from ("", f"Warning: `pip install -U onnxruntime` would bring the CPU wheel back, since {reason}.")
     for variable in pip_settings.overriding_variables() if support.settings else ():
-        yield from (
-            "",
-            f"Warning: {variable} overrides the environment's own settings. To keep the CPU wheel out, run:",
-        )
-        yield from cli_lines.shown(
-            facts, lambda there: [cli_lines.of(there).prepend("PIP_CONSTRAINT", constraints_url(here), " ")]
-        )
+        yield ""
+        yield f"Warning: {variable} overrides the environment's own settings. To keep the CPU wheel out, run:"
+        yield from shells.shown(facts, steps.PrependToVariable("PIP_CONSTRAINT", constraints_url(here), " "))
     if project := projects.find(here):
-        yield from () if project.is_updated else ("", *projects.advice(facts, project, plan, support))
+        if not project.is_updated:
+            yield from ("", *projects.advice(facts, project, plan, support))
     elif here.made_by_uv or any(found.installer == "uv" for found in facts.distributions):
         yield ""
         yield "Note: uv ignores pip's settings, so `uv pip install -U` can bring the CPU wheel back. Then fix again."
@@ -45,7 +52,7 @@ def for_healthy_environment(facts: Facts) -> Iterator[str]:
     from_wheels = [hit for hit in hits if any(found.intact(hit.path) for found in facts.distributions)]
     if here.system == "linux" and any(hit.step == here.library_variable for hit in from_wheels):
         yield from ("", "Note: NVIDIA's wheels are found only through LD_LIBRARY_PATH. To need no variable, run:")
-        yield f"  env -u LD_LIBRARY_PATH {cli_lines.fix(facts)}"
+        yield from shells.shown(facts, steps.fix(facts)._replace(wrapper=("env", "-u", "LD_LIBRARY_PATH")))
     if here.hooked and (plan := solve(facts, Request())).feasible and not plan.changes_packages:
         yield from persistence_warnings(facts, plan, SupportFiles(facts, plan))
 

@@ -9,21 +9,25 @@ import re
 from collections.abc import Iterator
 
 from ortkit.collect.repairs import OUR_CONSTRAINT
+from ortkit.util.files import MIB, read_whole
 
+_LARGEST_FILE = MIB
 _OPTION = re.compile(r"(?mi)^[ \t]*(?:--)?constraint[ \t]*[=:][ \t]*")
 _INSTALL_SECTION = re.compile(r"(?ms)^[ \t]*\[install\][^\n]*(?:\n|\Z)(.*?)(?=^[ \t]*\[|\Z)")
 
 
 def read(path: str) -> str:
     try:
-        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
-            return file.read()
+        return read_whole(path, _LARGEST_FILE).decode(errors="surrogateescape")
     except FileNotFoundError:
         return ""
 
 
 def with_constraint(text: str, url: str) -> str | None:
-    """None if pip could not read `text` either. A value here hides those of other files, so these are repeated."""
+    """Returns the settings with the constraints file added, or None if pip could not read them either.
+
+    A value here hides those of pip's other files, so these are repeated.
+    """
     text = re.sub(OUR_CONSTRAINT, lambda _: url, text)  # the environment may have been moved
     own = _constraints(text)
     if own is None:
@@ -40,9 +44,10 @@ def with_constraint(text: str, url: str) -> str | None:
     inherited.update(own)
     line = f"constraint = {' '.join([url, *inherited.get('install', inherited.get('global', []))])}\n"
     if section is None:
-        return f"{_ended(text)}{chr(10) * bool(text.strip())}[install]\n{line}"
+        gap = "\n" if text.strip() else ""
+        return f"{_with_newline(text)}{gap}[install]\n{line}"
     indent = re.match(r"(?:[ \t]*(?:[#;].*)?\r?\n)*([ \t]*)", section[1])  # or an indented option would continue ours
-    return f"{_ended(text[: section.start(1)])}{indent[1] if indent else ''}{line}{text[section.start(1) :]}"
+    return f"{_with_newline(text[: section.start(1)])}{indent[1] if indent else ''}{line}{text[section.start(1) :]}"
 
 
 def without_constraint(text: str, url: str) -> str:
@@ -51,7 +56,7 @@ def without_constraint(text: str, url: str) -> str:
 
 
 def overriding_variables() -> Iterator[str]:
-    """Those of this shell under which pip would not see the constraint."""
+    """Yields the variables of this shell under which pip would not see the constraint."""
     if os.environ.get("PIP_CONSTRAINT"):
         yield "PIP_CONSTRAINT"
     if named := os.environ.get("PIP_CONFIG_FILE"):
@@ -73,7 +78,7 @@ def _constraints(text: str) -> dict[str, list[str]] | None:
 
 
 def _other_files() -> list[str]:
-    """In pip's order: a later file overrides an earlier one."""
+    """Returns pip's other settings files in its own order, in which a later one overrides an earlier."""
     if os.name == "nt":
         shared = [os.path.join(os.environ.get("PROGRAMDATA", ""), "pip", "pip.ini")]
         own = [os.path.expanduser("~/pip/pip.ini"), os.path.join(os.environ.get("APPDATA", ""), "pip", "pip.ini")]
@@ -86,5 +91,5 @@ def _other_files() -> list[str]:
     return [*shared, *([named] if os.path.exists(named) else own)]
 
 
-def _ended(text: str) -> str:
+def _with_newline(text: str) -> str:
     return text if not text or text.endswith("\n") else f"{text}\n"

@@ -1,4 +1,4 @@
-"""The lines for pyproject.toml that keep a project's next sync from undoing a repair."""
+"""Writes the lines for pyproject.toml that keep a project's next sync from undoing a repair."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ from typing import NamedTuple
 
 from ortkit.fix.generated_wheels import GeneratedWheel
 from ortkit.fix.support_files import SupportFiles
+from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Plan, Wheel
-from ortkit.remedies import cli_lines
+from ortkit.remedies import shells
+from ortkit.util.files import MIB, read_whole
 
+_LARGEST_PYPROJECT = 16 * MIB
 _FEED_NAME, _WHEELS = "onnxruntime-feed", "wheels"
 _SYNCS = {
     # A sync that drops the CPU wheel takes the GPU build's files with it.
@@ -35,12 +38,12 @@ class Project(NamedTuple):
 
 
 def find(interpreter: Interpreter) -> Project | None:
-    """The project that the environment is in or, if it is kept elsewhere for one, that of the working folder."""
+    """Returns the project that holds the environment or, if that is kept elsewhere, the working folder's."""
     prefix, working = Path(interpreter.prefix), Path(interpreter.folder)
     is_kept_elsewhere = prefix.parent.name == "virtualenvs" or os.environ.get("UV_PROJECT_ENVIRONMENT")
     for folder in (prefix.parent, *((working, *working.parents) if is_kept_elsewhere else ())):
         try:
-            text = (folder / "pyproject.toml").read_text(encoding="utf-8", errors="replace")
+            text = read_whole(folder / "pyproject.toml", _LARGEST_PYPROJECT).decode(errors="replace")
         except OSError:
             continue
         if os.path.exists(folder / "poetry.lock") or "[tool.poetry" in text:
@@ -51,7 +54,7 @@ def find(interpreter: Interpreter) -> Project | None:
 
 
 def advice(facts: Facts, project: Project, plan: Plan, support: SupportFiles) -> Iterator[str]:
-    """The wheels are tied to this system and Python, so that the project still resolves for its others."""
+    """Yields what to add and run. Markers tie the wheels to this system and Python, so that others still resolve."""
     wheels, markers = (*plan.install, *plan.keep), facts.interpreter.markers
     here = {name: markers[name] for name in ("sys_platform", "python_version")}
     local = [wheel for wheel in support.wheels if project.tool == "poetry" or wheel is support.hook]
@@ -62,9 +65,7 @@ def advice(facts: Facts, project: Project, plan: Plan, support: SupportFiles) ->
     yield f"The next `{project.tool} sync` would undo this. For it to last, add to {project.folder / 'pyproject.toml'}:"
     yield from ("", *(f"  {line}".rstrip() for line in lines), "", "Then run:")
     folder, files = str(project.folder / _WHEELS), list(map(support.wheel_path, local))
-    yield from cli_lines.shown(
-        facts, lambda there: [*cli_lines.of(there).copy_into(folder, files), *_SYNCS[project.tool]]
-    )
+    yield from shells.shown(facts, steps.CopyInto(folder, files), *_SYNCS[project.tool])
 
 
 def for_uv(wheels: Sequence[Wheel], local: Sequence[GeneratedWheel], only_where: dict[str, str]) -> Iterator[str]:
@@ -74,14 +75,15 @@ def for_uv(wheels: Sequence[Wheel], local: Sequence[GeneratedWheel], only_where:
     yield f"override-dependencies = [{_string(f'onnxruntime; {elsewhere}')}]"
     sources = [f"{wheel.name} = {{ index = {_string(_FEED_NAME)} }}" for wheel in wheels if wheel.feed]
     sources += [_table(wheel.name, path=_path(wheel)) for wheel in local]
-    yield from ("", "[tool.uv.sources]", *sources) if sources else ()
+    if sources:
+        yield from ("", "[tool.uv.sources]", *sources)
     yield from _feeds(wheels, "[[tool.uv.index]]", "explicit = true")
 
 
 def _for_poetry(
     wheels: Sequence[Wheel], local: Sequence[GeneratedWheel], only_where: dict[str, str], has_project_table: bool
 ) -> Iterator[str]:
-    """Beside a `[project]` table's dependencies, poetry's own table only adds details to those."""
+    """Yields poetry's tables. Beside a `[project]` table's dependencies, its own only add details to those."""
     markers = _marker(only_where)
     if has_project_table:
         yield from (*_dependencies(wheels, local, only_where), "")

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from ortkit.collect.packages import Listed, listed_in
 from ortkit.collect.repairs import settings_path
 from ortkit.fix import InstallError, installer, inventory
-from ortkit.fix.journal import Change, Journal, write_whole
-from ortkit.fix.locking import check_not_in_use, uninterrupted
+from ortkit.fix.journal import Change, Journal, write_file
+from ortkit.fix.locking import check_not_in_use
 from ortkit.fix.manifest import Bundle
 from ortkit.fix.staging import StagingArea
 from ortkit.fix.support_files import SupportFiles
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan
+from ortkit.util import signals
 
 _UNPACKED_BYTES_PER_MEGABYTE = 3_000_000
 """The download and its unpacked files, side by side."""
@@ -37,7 +38,7 @@ class Repair:
         return not self._repeats_last_repair() if self._plan.changes_packages else bool(self.support.files())
 
     def apply(self, bundle: Bundle | None, seconds: float, say: Callable[[str], None]) -> Journal:
-        """Raises `InstallError` with the environment as it was."""
+        """Carries the plan out, and returns its journal. Raises `InstallError` with the environment as it was."""
         plan, journal = self._plan, Journal.next(self._plan.location)
         try:
             check_not_in_use(self._replaced_binaries)
@@ -50,10 +51,10 @@ class Repair:
             change, sources = self._prepare(journal, staged)
             check_not_in_use(map(journal.absolute, change.displaced))
             say("Moving the files into place.")
-            with uninterrupted():
+            with signals.deferred():
                 journal.apply(change, sources)
         except BaseException as error:
-            with uninterrupted():
+            with signals.deferred():
                 self._roll_back(journal)
             if isinstance(error, (OSError, InstallError)):
                 raise InstallError(f"{_reason(error)}{self._disk_space_hint()}. Nothing was changed.") from None
@@ -70,6 +71,7 @@ class Repair:
             journal.discard()
 
     def _prepare(self, journal: Journal, staged: Sequence[Listed]) -> tuple[Change, dict[str, str]]:
+        """Returns the change to make, and the staged file for each path that it places."""
         location = self._plan.location
         arriving = {
             self._destination(os.path.relpath(path, listed.location)): path
@@ -79,7 +81,7 @@ class Repair:
         written = self.support.files()
         for number, (path, content) in enumerate(written.items()):
             arriving[path] = os.path.join(journal.scratch, f"written-{number}")
-            write_whole(arriving[path], content, mode_of=path)
+            write_file(arriving[path], content, mode_of=path)
         generated = self.support.stale_wheels()
         present = list(listed_in([location]))
         new_names = {found.name for found in staged} | {wheel.name for wheel in generated}
@@ -90,9 +92,8 @@ class Repair:
         after = [os.path.basename(found.metadata) for found in (*present, *staged) if found.metadata not in leaving]
 
         def relative(paths: Iterable[str]) -> tuple[str, ...]:
-            return tuple(
-                os.path.relpath(path, location) for path in {os.path.normcase(path): path for path in paths}.values()
-            )
+            distinct = {os.path.normcase(path): path for path in paths}
+            return tuple(os.path.relpath(path, location) for path in distinct.values())
 
         # Python and pip read these at every start, so they are the first to go and the last to come.
         placed = sorted(arriving, key=_is_read_at_start)
@@ -108,14 +109,13 @@ class Repair:
         return change, {os.path.relpath(path, location): source for path, source in arriving.items()}
 
     def _destination(self, staged: str) -> str:
-        """Scripts lie as far from the site folder as they did in the stage, but for a user's own on Windows."""
-        is_nearer = self._here.system == "windows" and self._plan.location == self._here.user_site
-        return os.path.normpath(
-            os.path.join(self._plan.location, staged.replace("..\\..\\", "..\\") if is_nearer else staged)
-        )
+        """Returns where a staged file goes. In a user's site on Windows, scripts lie one folder nearer."""
+        if self._here.system == "windows" and self._plan.location == self._here.user_site:
+            staged = staged.replace("..\\..\\", "..\\")
+        return os.path.normpath(os.path.join(self._plan.location, staged))
 
     def _files_to_remove(self, leaving: set[str]) -> Iterator[str]:
-        """Those of the distributions that leave, less any that one which stays has a claim to as well."""
+        """Returns the files of the distributions that leave, less those that one which stays also lists."""
         sites = {os.path.dirname(metadata) for metadata in leaving}
         files = [path for metadata in sorted(leaving) for path in inventory.files_of(metadata)]
         if self._plan.installs_runtime:  # with the remains of earlier installs, which no RECORD lists
@@ -127,7 +127,7 @@ class Repair:
         return (path for path in files if path not in claimed and path.startswith(roots))
 
     def _repeats_last_repair(self) -> bool:
-        """Whether the plan only puts back the very wheels that the last repair installed, and that are still whole."""
+        """Tells whether the plan only puts back the wheels that the last repair installed, and that are still whole."""
         journal = Journal.latest([self._plan.location])
         change = journal.change() if journal else None
         placed = {path.partition(os.sep)[0] for path in change.placed} if change else set()
@@ -138,10 +138,8 @@ class Repair:
 
     def _disk_space_hint(self) -> str:
         with contextlib.suppress(OSError):
-            free, needed = (
-                shutil.disk_usage(self._plan.location).free,
-                self._plan.megabytes * _UNPACKED_BYTES_PER_MEGABYTE,
-            )
+            free = shutil.disk_usage(self._plan.location).free
+            needed = self._plan.megabytes * _UNPACKED_BYTES_PER_MEGABYTE
             if free < needed:
                 return f" (the disk has {free / 1e6:,.0f} MB free, and this takes about {needed / 1e6:,.0f})"
         return ""
@@ -161,5 +159,5 @@ def _empty_ancestors(paths: Iterable[str]) -> Iterator[str]:
 
 def _reason(error: BaseException) -> str:
     if isinstance(error, OSError):
-        return f"{error.strerror}{f': {error.filename}' if error.filename else ''}"
+        return f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror)
     return str(error)

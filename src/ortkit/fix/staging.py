@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 
 from packaging.requirements import Requirement
 
-from ortkit.catalog import devices
+from ortkit.catalog.providers import library_file
 from ortkit.collect import wheel_record
-from ortkit.collect.packages import Listed, listed_in
-from ortkit.fix import InstallError, inventory
+from ortkit.collect.packages import Listed, listed_in, read_metadata
+from ortkit.fix import InstallError
 from ortkit.fix.dependencies import KeptPackages, fetch_with_dependencies
 from ortkit.fix.installer import Installer
 from ortkit.fix.manifest import Bundle
@@ -39,6 +39,7 @@ class StagingArea:
         self._feeds: dict[str, str | None] = {}
 
     def fill(self, interpreter: Interpreter, plan: Plan) -> list[Listed]:
+        """Installs the plan's wheels and their missing dependencies, and returns what was installed."""
         kept = KeptPackages(interpreter, plan)
         self._feeds = {wheel.name: wheel.feed for wheel in plan.install if self._bundle is None}
 
@@ -64,7 +65,7 @@ class StagingArea:
             self._installer.run(
                 [*self._options, "--prefix", self._prefix, *self._arguments_for(group)], self._scratch, feed
             )
-        return {listed.name: inventory.metadata_text(listed.metadata) for listed in self._distributions()}
+        return {listed.name: read_metadata(listed.metadata) for listed in self._distributions()}
 
     def _arguments_for(self, requirements: Sequence[Requirement]) -> list[str]:
         if self._bundle is None:
@@ -92,7 +93,7 @@ class StagingArea:
         for listed in self._distributions():
             if plan.runtime and plan.needs and listed.name == plan.runtime.name:
                 provider = os.path.join(
-                    listed.location, "onnxruntime", "capi", devices.library_file("cuda", interpreter.system)
+                    listed.location, "onnxruntime", "capi", library_file("cuda", interpreter.system)
                 )
                 try:
                     linked = loader_for(interpreter).read(provider).needed

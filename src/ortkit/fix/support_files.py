@@ -1,10 +1,9 @@
-"""What a repair writes beside the wheels: the hook that makes them found, and the guard that makes them last."""
+"""The files that a repair adds: the hook that loads the libraries, and the placeholder and pin that make it last."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from ortkit.collect.repairs import constraints_url, settings_path, shared_folder
 from ortkit.fix import generated_wheels, inventory, pip_settings
@@ -13,6 +12,7 @@ from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan
 from ortkit.standalone.describe import is_writable
 from ortkit.util import paths
+from ortkit.util.files import read_whole
 
 
 class SupportFiles:
@@ -29,6 +29,8 @@ class SupportFiles:
         """The whole text for pip.conf; None if it can't be had."""
 
     def stale_wheels(self) -> list[GeneratedWheel]:
+        """Returns the generated wheels that are not installed as they are now."""
+
         def is_installed(wheel: GeneratedWheel) -> bool:
             files = {**wheel.files, f"{wheel.metadata}/METADATA": wheel.installed_files()[f"{wheel.metadata}/METADATA"]}
             return all(_has_content(paths.join(self._location, path), content) for path, content in files.items())
@@ -36,7 +38,7 @@ class SupportFiles:
         return [wheel for wheel in self.wheels if wheel.name in self._leaving or not is_installed(wheel)]
 
     def files(self) -> dict[str, bytes]:
-        """Those that are not yet as they should be, each after what it refers to."""
+        """Returns the files that are not yet as they should be, each after what it refers to."""
         in_site = [file for wheel in self.stale_wheels() for file in wheel.installed_files().items()]
         beside = {path: content for path, content in self._prefix_files() if not _has_content(path, content)}
         return {**{paths.join(self._location, path): content for path, content in in_site}, **beside}
@@ -50,6 +52,7 @@ class SupportFiles:
         return os.path.join(shared_folder(self._here), wheel.filename)
 
     def _prefix_files(self) -> Iterator[tuple[str, bytes]]:
+        """Yields the files outside the site folder: the generated wheels, the constraints and pip's settings."""
         if self._owns_prefix:
             yield from ((self.wheel_path(wheel), wheel.wheel()) for wheel in self.wheels)
         if self.placeholder and self.settings is not None:
@@ -69,6 +72,6 @@ class SupportFiles:
 
 def _has_content(path: str, content: bytes) -> bool:
     try:
-        return Path(path).read_bytes() == content
+        return read_whole(path, len(content)) == content
     except OSError:
         return False

@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from ortkit.collect.packages import Listed, listed_in, named_by
+from ortkit.collect.packages import Listed, listed_in, named_by, read_metadata
 from ortkit.collect.repairs import constraints_url, settings_path
 from ortkit.collect.wheel_record import Entry
 from ortkit.fix import InstallError, inventory, pip_settings
-from ortkit.fix.journal import Journal, write_whole
-from ortkit.fix.locking import check_not_in_use, uninterrupted
-from ortkit.planning.pins import admits
+from ortkit.fix.journal import Journal, write_file
+from ortkit.fix.locking import check_not_in_use
 from ortkit.records.packages import Interpreter
+from ortkit.util import signals
+from ortkit.util.requirements import admits
 
 
 class Undo:
+    """Works out what taking a repair back would change. `apply` then does it."""
+
     def __init__(self, interpreter: Interpreter, journal: Journal) -> None:
-        self._here, self._journal = interpreter, journal
+        self._here, self.journal = interpreter, journal
         self.change = change = journal.change()
         before, after = (set(change.before), set(change.after)) if change else (set(), set())
         present = {os.path.basename(found.metadata): found for found in listed_in([journal.site])} if change else {}
@@ -35,12 +38,12 @@ class Undo:
         self.removed_since = [found for found in missing if all(found.name != other.name for other in later)]
 
     def broken_requirements(self) -> Iterator[tuple[Listed, str]]:
-        """Each later install, with the name of a package that it requires and that will be gone."""
+        """Yields each later install with the name of a package that it requires and that will be gone."""
         gone = {found.name for found in (*self.removed, *self.conflicting)}
         gone -= {found.name for found in self.installed_since}
         back = {found.name: found.version for found in self.restored}
         for found in self.installed_since:
-            for need in inventory.requirements(inventory.metadata_text(found.metadata), self._here):
+            for need in inventory.requirements(read_metadata(found.metadata), self._here):
                 if need.name in gone and not (need.name in back and admits(str(need.specifier), back[need.name])):
                     yield found, need.name
 
@@ -49,12 +52,12 @@ class Undo:
         also_delete = [path for found in self.conflicting for path in self._own_files(found)]
         check_not_in_use([*sorted(self._touched - spare), *also_delete])
         try:
-            with uninterrupted():
+            with signals.deferred():
                 if self.change:
                     if self._keeps_later_settings(self.change.settings):
                         spare.add(settings_path(self._here))
-                    self._journal.roll_back(self.change, spare, also_delete)
-                self._journal.discard()
+                    self.journal.roll_back(self.change, spare, also_delete)
+                self.journal.discard()
         except OSError as error:
             raise InstallError(f"{error.strerror}: {error.filename}. Put that right, and run --undo again.") from None
 
@@ -70,11 +73,11 @@ class Undo:
         )
 
     def _keeps_later_settings(self, written: str) -> bool:
-        """If pip.conf was edited after the repair, only our constraint is taken out of it."""
+        """Tells whether pip.conf was edited after the repair, and if so takes only our constraint out of it."""
         path = settings_path(self._here)
         text = pip_settings.read(path) if written else ""
         if text in ("", written):
             return False
         if (url := constraints_url(self._here)) in text:
-            write_whole(path, pip_settings.without_constraint(text, url).encode(errors="surrogateescape"), path)
+            write_file(path, pip_settings.without_constraint(text, url).encode(errors="surrogateescape"), path)
         return True

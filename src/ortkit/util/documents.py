@@ -10,10 +10,23 @@ from ortkit.errors import InputError
 from ortkit.util.files import read_whole
 
 
-class WrongKindError(InputError):
-    """A file is valid JSON, but not of the kind that was asked for."""
+class DocumentError(InputError):
+    """A file's content can't be used. `problem` is the rest of a sentence whose subject is the file."""
 
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return f"{self.path!r} {self.problem}"
+
+
+class WrongKindError(DocumentError):
     document: Mapping[str, Any]
+
+
+class NewerFormatError(DocumentError):
+    """A later release wrote the file."""
 
 
 class DocumentType(NamedTuple):
@@ -32,7 +45,7 @@ class DocumentType(NamedTuple):
         """Returns a file's fields. Raises `OSError` if it is unreadable or too large, `InputError` for its content."""
         document = parse(read_whole(path, self.limit), path)
         if document.get("kind") != self.kind:
-            error = WrongKindError(f"{path!r} {self.wrong_kind}")
+            error = WrongKindError(path, self.wrong_kind)
             error.document = document
             raise error
         check_format(document, path, self.format)
@@ -44,11 +57,13 @@ def parse(content: bytes, path: str) -> dict[str, Any]:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path!r} is not whole, valid JSON: {error}") from None
+        raise DocumentError(path, f"is not whole, valid JSON: {error}") from None
     return document if isinstance(document, dict) else {}
 
 
 def check_format(document: Mapping[str, Any], path: str, known: int) -> None:
     if (version := document.get("format")) != known:
-        advice = "upgrade it" if type(version) is int and version > known else "the file is damaged"
-        raise InputError(f"{path!r} has format {version!r}, and this ortkit reads {known}: {advice}")
+        problem = f"has format {version!r}, and this ortkit reads {known}"
+        if type(version) is int and version > known:
+            raise NewerFormatError(path, f"{problem}: upgrade it")
+        raise DocumentError(path, f"{problem}: the file is damaged")

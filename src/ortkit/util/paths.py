@@ -11,7 +11,7 @@ def is_windows(path: str) -> bool:
 
 
 def join(folder: str, *names: str) -> str:
-    """Normalised, so `names` may use forward slashes on any system."""
+    """Returns the normalised path, so `names` may use forward slashes on any system."""
     if is_windows(folder):
         return ntpath.normpath(ntpath.join(folder, *names))
     return posixpath.normpath(posixpath.join(folder, *names))
@@ -26,7 +26,7 @@ def name_of(path: str) -> str:
 
 
 def within(folder: str, path: str) -> str | None:
-    """The rest of a path below `folder`, with forward slashes."""
+    """Returns the rest of a path below `folder`, with forward slashes; or None if it is elsewhere."""
     if is_windows(path):
         folder, path = folder.replace("\\", "/"), path.replace("\\", "/")
     return path[len(folder) + 1 :] if path.startswith(f"{folder}/") else None

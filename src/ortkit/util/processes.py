@@ -51,7 +51,9 @@ def run(
     Without, it prints to our stderr and stays in our group, within the reach of the terminal's job control.
     `dies_with_parent` needs a full fork, which is for ortkit's own process, not for a program that imports ortkit.
     """
-    output = subprocess.PIPE if capture else _STDERR
+    output, environment = _STDERR, {**os.environ, **(variables or {})}
+    if capture:
+        output, environment["PYTHONIOENCODING"] = subprocess.PIPE, "utf-8:backslashreplace"
     with _no_windows() if capture else contextlib.nullcontext(0) as flags:
         process = subprocess.Popen(
             command,
@@ -59,7 +61,7 @@ def run(
             stdout=output,
             stderr=output,
             bufsize=0,
-            env={**os.environ, **(variables or {})},
+            env=environment,
             start_new_session=capture,
             creationflags=flags,
             preexec_fn=signals.parent_death_hook() if dies_with_parent else None,

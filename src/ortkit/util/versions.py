@@ -8,7 +8,7 @@ _DOTTED = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,9})*")
 
 
 def numbers(text: str | None) -> tuple[int, ...]:
-    """The leading numbers of a version, for comparing: `1.23.2+gpu` gives (1, 23, 2), and no version gives ()."""
+    """Returns a version's leading numbers, for comparing: `1.23.2+gpu` gives (1, 23, 2), and no version gives ()."""
     match = _DOTTED.match(text or "")
     return tuple(map(int, match[0].split("."))) if match else ()
 

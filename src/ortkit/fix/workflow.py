@@ -1,0 +1,186 @@
+"""The steps of `ortkit fix`: lock, diagnose, plan, ask, repair, and diagnose again; or undo."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from ortkit.collect.options import Assumptions, examine, examine_for_planning, introduce
+from ortkit.errors import InputError
+from ortkit.fix import locking, notes
+from ortkit.fix.journal import Journal
+from ortkit.fix.manifest import Bundle
+from ortkit.fix.repair import Repair
+from ortkit.fix.support_files import SupportFiles
+from ortkit.fix.undo import Undo
+from ortkit.records.facts import Facts
+from ortkit.records.findings import Report
+from ortkit.records.packages import Interpreter
+from ortkit.records.plans import Plan, Request
+from ortkit.remedies.report_plan import prescribe
+from ortkit.rules import judge
+
+
+class Options(NamedTuple):
+    python: str | None
+    provider: str
+    assumptions: Assumptions
+    feed: str | None
+    bundle: Bundle | None
+    dry_run: bool
+    timeout: float
+    download_timeout: float
+
+
+class Frontend(Protocol):
+    """Shows each step to the user, and asks for consent."""
+
+    def say(self, *lines: str) -> None: ...
+
+    def confirm(self, question: str) -> bool: ...
+
+    def show_plan(self, facts: Facts, plan: Plan, support: SupportFiles | None = None) -> None: ...
+
+    def show_download(self, plan: Plan) -> None: ...
+
+    def show_repaired(self, facts: Facts, journal: Journal) -> None: ...
+
+    def show_report(self, facts: Facts, report: Report) -> None: ...
+
+    def show_undo(self, undo: Undo) -> None: ...
+
+
+class Diagnosis(NamedTuple):
+    facts: Facts
+    """The environment that the plan is for."""
+    plan: Plan
+    report: Report
+    """The latest, so after a repair that of the repaired environment."""
+
+
+class FixResult(NamedTuple):
+    succeeded: bool
+    changed: bool = False
+    diagnosis: Diagnosis | None = None
+    """None if an unfinished repair is still in the way."""
+    notes: Sequence[str] = ()
+
+
+class UndoResult(NamedTuple):
+    succeeded: bool
+    changed: bool = False
+    changed_since: Sequence[str] = ()
+    """The packages that were installed or uninstalled after the repair."""
+
+
+def fix(options: Options, frontend: Frontend) -> FixResult:
+    """Repairs the environment, if it needs that and the user agrees."""
+    with _locked(options, frontend) as interpreter:
+        rollback = _undo_unfinished(interpreter, options, frontend)
+        if not rollback.succeeded:
+            return FixResult(succeeded=False)
+        result = _repair(interpreter, options, frontend)
+    return result._replace(changed=result.changed or rollback.changed)
+
+
+def undo(options: Options, frontend: Frontend) -> UndoResult:
+    """Takes the environment's last repair back."""
+    with _locked(options, frontend) as interpreter:
+        return _undo_last(interpreter, options, frontend)
+
+
+@contextlib.contextmanager
+def _locked(options: Options, frontend: Frontend) -> Iterator[Interpreter]:
+    interpreter = introduce(options.python, options.timeout)
+    if not interpreter.has_known_loader:
+        raise InputError(f"fix repairs environments on Linux and Windows: {interpreter.system} has no CUDA")
+    waiting = "Waiting for another repair of this environment to end."
+    with locking.locked(interpreter.prefix, on_wait=lambda: frontend.say(waiting)):
+        yield interpreter
+
+
+def _repair(interpreter: Interpreter, options: Options, frontend: Frontend) -> FixResult:
+    bundle = options.bundle
+    facts = options.assumptions.apply(examine_for_planning(interpreter.executable, options.provider, options.timeout))
+    if bundle:
+        bundle.check_fit(facts)
+        bundle.check_wheels()
+    report, plan, is_needed = prescribe(facts, Request(feed=options.feed, offered=bundle.offered if bundle else None))
+    diagnosis = Diagnosis(facts, plan, report)
+    unchanged = FixResult(report.verdict != "broken", diagnosis=diagnosis)
+
+    if is_needed and not plan.feasible:
+        frontend.show_plan(facts, plan)
+        frontend.say("", "Nothing was changed.")
+        return unchanged
+    if is_needed and (instructions := notes.by_hand(facts, plan)):
+        frontend.say("Nothing was changed: this is not for ortkit to repair.", *instructions)
+        return unchanged._replace(notes=instructions)
+    repair = Repair(facts, plan)
+    if not (is_needed and repair.changes_anything):
+        frontend.say("Nothing to change.", "")
+        return _diagnose_again(diagnosis, list(notes.for_healthy_environment(facts)), options, frontend)
+
+    frontend.show_plan(facts, plan, repair.support)
+    if plan.install and not bundle:
+        frontend.show_download(plan)
+    if options.dry_run:
+        warnings = list(notes.persistence_warnings(facts, plan, repair.support))
+        frontend.say(*warnings, "", "Nothing was changed (--dry-run).")
+        return unchanged._replace(succeeded=True, notes=warnings)
+    if not frontend.confirm("Go ahead?"):
+        frontend.say("Nothing was changed.")
+        return unchanged
+
+    journal = repair.apply(bundle, options.download_timeout, frontend.say)
+    frontend.show_repaired(facts, journal)
+    warnings = [*notes.persistence_warnings(facts, plan, repair.support), *notes.restart_reminder(facts)]
+    return _diagnose_again(diagnosis, warnings, options, frontend)._replace(changed=True)
+
+
+def _diagnose_again(first: Diagnosis, warnings: list[str], options: Options, frontend: Frontend) -> FixResult:
+    python = first.facts.interpreter.executable
+    facts = options.assumptions.apply(examine(python, options.provider, True, options.timeout))
+    report = judge(facts)
+    frontend.show_report(facts, report)
+    if warnings:
+        frontend.say(*warnings)
+    return FixResult(report.verdict != "broken", diagnosis=first._replace(report=report), notes=warnings)
+
+
+def _undo_unfinished(interpreter: Interpreter, options: Options, frontend: Frontend) -> UndoResult:
+    """Takes back a repair that was cut short: a plan for a half-changed environment can't be undone to a whole one."""
+    journal = _last_journal(interpreter)
+    if journal is None or journal.is_done:
+        return UndoResult(succeeded=True)
+    if options.dry_run:
+        frontend.say("An earlier repair was cut short. A real run takes that back first, and plans anew.", "")
+        return UndoResult(succeeded=True)
+    if journal.change() and not frontend.confirm("An earlier repair was cut short. Take that back first?"):
+        return UndoResult(succeeded=False)
+    result = _undo_last(interpreter, options, frontend)
+    frontend.say("")
+    return result
+
+
+def _undo_last(interpreter: Interpreter, options: Options, frontend: Frontend) -> UndoResult:
+    journal = _last_journal(interpreter)
+    if journal is None:
+        frontend.say(f"Nothing to undo: there is no saved repair for {interpreter.executable}.")
+        return UndoResult(succeeded=True)
+    pending = Undo(interpreter, journal)
+    frontend.show_undo(pending)
+    since = [found.name for found in (*pending.conflicting, *pending.installed_since, *pending.removed_since)]
+    if options.dry_run or (pending.conflicting and not frontend.confirm("Undo it all the same?")):
+        frontend.say("Nothing was changed.")
+        return UndoResult(succeeded=options.dry_run, changed_since=since)
+    pending.apply()
+    earlier = " An earlier repair is saved too; --undo again takes that back." if _last_journal(interpreter) else ""
+    frontend.say(f"Undone: the files are as they were before that repair.{earlier}")
+    return UndoResult(succeeded=True, changed=True, changed_since=since)
+
+
+def _last_journal(interpreter: Interpreter) -> Journal | None:
+    user_site = interpreter.user_site if interpreter.user_site in interpreter.path else None
+    return Journal.latest([interpreter.site, user_site])
