@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from ortkit.collect.host import gpu_nodes
+from ortkit.vendors.nvidia.collect.hardware import gpu_nodes
 from support import conda
 from support.bed import ROOT, SOUND_12, SOUND_13, WEBGPU, Bed
 

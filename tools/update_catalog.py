@@ -24,13 +24,13 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 import nvidia_wheels
-from ortkit.catalog import devices
-from ortkit.collect.build import libraries_of, read_needs
-from ortkit.native import markers
+from ortkit.catalog.providers import library_file
+from ortkit.collect.build import supports_numpy_2
 from ortkit.native.elf import Elf
 from ortkit.native.pe import Pe
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.collect.needs import libraries_of, read_needs
 from package_index import File, listed_wheels, megabytes, oldest_glibc
 
 CATALOG = Path(__file__).resolve().parents[1] / "src/ortkit/catalog/releases.json"
@@ -54,7 +54,7 @@ def download(name: str, version: Version, tag: Tag, folder: Path) -> Path:
 def read_binaries(capi: Path, system: str) -> dict[str, object]:
     read = Pe if system == "windows" else Elf
     extension = read(str(next(capi.glob("onnxruntime_pybind11_state*"))))
-    cuda, tensorrt = (capi / devices.library_file(name, system) for name in ("cuda", "tensorrt"))
+    cuda, tensorrt = (capi / library_file(name, system) for name in ("cuda", "tensorrt"))
     needs = read_needs([read(str(cuda))], system, thorough=True)
     linked = libraries_of(read(str(tensorrt))) if tensorrt.exists() else ()
     return {
@@ -63,7 +63,7 @@ def read_binaries(capi: Path, system: str) -> dict[str, object]:
         "first_use": list(needs.first_use),
         "tensorrt": [soname for soname in linked if catalog.product_of(soname) == "tensorrt"],
         "gpu_targets": list(needs.gpu_targets),
-        "supports_numpy_2": markers.supports_numpy_2(extension),
+        "supports_numpy_2": supports_numpy_2(extension),
         "executable_stack": extension.executable_stack,
     }
 

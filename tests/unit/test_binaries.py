@@ -12,10 +12,10 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortkit.native import ldcache, markers
+from ortkit.native import ldcache
 from ortkit.native.elf import DamagedBinary, Elf
 from ortkit.standalone.describe import loaded_libraries
-from ortkit.vendors.nvidia import fatbin
+from ortkit.vendors.nvidia import binaries, fatbin
 from support import native
 from support.bed import run
 
@@ -95,7 +95,7 @@ def test_any_damage_gives_an_answer_or_damaged_binary(sample, data):
         assert isinstance(library.defines("greet"), bool)
         assert isinstance(library.imports, dict)
         assert all(isinstance(version, str) for version in library.defined_versions)
-        assert markers.gpu_targets(library) == ()
+        assert binaries.gpu_targets(library) == ()
 
 
 ENTRIES = st.tuples(st.sampled_from([1, 2]), st.sampled_from([52, 86, 90, 100, 120]), st.sampled_from(["", "a", "f"]))

@@ -1,6 +1,7 @@
 """The replayed search, against glibc's own account of it (LD_DEBUG=libs)."""
 
 import os
+import platform
 import random
 import re
 import shutil
@@ -8,10 +9,11 @@ import sys
 
 import pytest
 
-from ortkit.collect.dependencies import Dependencies
 from ortkit.collect.interpreter import describe
-from ortkit.native.loader import loader_for
-from ortkit.records.libraries import Build
+from ortkit.collect.loader import loader_for
+from ortkit.native.dependencies import Dependencies
+from ortkit.native.glibc_loader import GlibcLoader
+from ortkit.records.libraries import SearchContext
 from support import native
 from support.bed import clean_variables, run
 
@@ -54,7 +56,7 @@ def test_every_place_tried_is_one_that_glibc_tries_in_that_order(tmp_path, seed)
     code = f"import ctypes; ctypes.CDLL({str(top)!r})"
     real = run(sys.executable, "-c", code, variables={**clean_variables(), **library_path, "LD_DEBUG": "libs"})
     loader = loader_for(describe(sys.executable, {}, 60, library_path))
-    lookup = Dependencies(loader, Build(str(tmp_path), None, str(top))).lookups[leaf.name]
+    lookup = Dependencies(loader, [loader.open(str(top))]).lookups[leaf.name]
 
     files = [attempt.path for attempt in lookup.attempts if attempt.detail != "no entry"]
     ours = [path for path in files if os.path.isdir(os.path.dirname(path))]
@@ -93,3 +95,38 @@ def test_a_pipe_under_a_library_s_name_is_never_opened(tmp_path):
     os.mkfifo(tmp_path / "libleaf.so.1")
     loader = loader_for(describe(sys.executable, {}, 60, {"LD_LIBRARY_PATH": str(tmp_path)}))
     assert loader.locate("libleaf.so.1").hit.outcome == "damaged"
+
+
+def test_any_library_is_followed_with_no_interpreter_and_no_vendor(tmp_path):
+    script = tmp_path / "versions"
+    script.write_text("CODEC_2 { global: decode; };")
+    codec = native.library(tmp_path / "lib/libcodec.so.1", "int decode;", f"-Wl,--version-script={script}")
+    gone = native.library(tmp_path / "libgone.so.3")
+    source = "extern int decode; int play(void) { return decode; }"
+    player = native.library(tmp_path / "libplayer.so", source, codec, gone)
+    gone.unlink()
+    script.write_text("CODEC_1 { global: decode; };")
+    native.library(tmp_path / "lib/libcodec.so.1.4", "int decode;", f"-Wl,--version-script={script}", soname=codec.name)
+    codec.unlink()
+    codec.symlink_to("libcodec.so.1.4")
+
+    loader = GlibcLoader(SearchContext("linux", platform.machine(), library_path=str(codec.parent)))
+    found = Dependencies(loader, [loader.open(str(player))])
+
+    lookup = found.lookups[codec.name]
+    assert (lookup.path, lookup.hit.step, lookup.version) == (str(codec), "LD_LIBRARY_PATH", "1.4")
+    assert found.lookups[gone.name].path is None
+    assert [(short.soname, short.lacks) for short in found.shortfalls] == [(codec.name, ("CODEC_2",))]
+
+
+def test_a_library_too_large_to_map_is_not_called_absent_or_damaged(tmp_path):
+    library = native.library(tmp_path / "liblarge.so")
+    os.truncate(library, 8 << 30)
+    code = f"""
+import platform, resource
+from ortkit.native.glibc_loader import GlibcLoader
+from ortkit.records.libraries import SearchContext
+resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+print(GlibcLoader(SearchContext("linux", platform.machine())).examine("", {str(library)!r}))
+"""
+    assert f"MemoryError: cannot map {library}" in run(sys.executable, "-c", code).stderr

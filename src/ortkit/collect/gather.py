@@ -6,25 +6,24 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ortkit.catalog import devices
-from ortkit.catalog.devices import Device
+from ortkit.catalog.providers import Device, library_file, parse_device
 from ortkit.collect import packages, repairs
 from ortkit.collect.build import read_build
 from ortkit.collect.child import run_job
-from ortkit.collect.dependencies import Dependencies
 from ortkit.collect.host import read_host
 from ortkit.collect.interpreter import describe
-from ortkit.native import markers
-from ortkit.native.loader import Loader, loader_for
+from ortkit.collect.loader import loader_for
+from ortkit.native.dependencies import Dependencies
+from ortkit.native.loader import Loader
 from ortkit.records.codec import decode
 from ortkit.records.facts import Facts, Probe
 from ortkit.records.machine import Driver
 from ortkit.records.packages import Interpreter
 from ortkit.standalone.describe import working_folder
 from ortkit.standalone.providers import installed_plugins
-from ortkit.vendors.nvidia import catalog
-from ortkit.vendors.nvidia.collect.copies import cudnn_kernels, find_copies
-from ortkit.vendors.nvidia.collect.driver_probe import ask_driver
+from ortkit.vendors.nvidia.collect.copies import cudnn_targets, find_copies
+from ortkit.vendors.nvidia.collect.driver import ask_driver, find_driver
+from ortkit.vendors.nvidia.collect.needs import follow_needs
 
 DEFAULT_SECONDS = 45.0
 
@@ -48,7 +47,7 @@ class Target(NamedTuple):
 def gather(target: Target, provider: str | Device, probe: bool = True, seconds: float = DEFAULT_SECONDS) -> Facts:
     interpreter = target.interpreter or describe(target.python, target.request(), seconds, target.variables)
     interpreter = interpreter._replace(loaded=(*interpreter.loaded, *target.preload))
-    device = provider if isinstance(provider, Device) else devices.parse(provider, installed_plugins(interpreter.path))
+    device = provider if isinstance(provider, Device) else parse_device(provider, installed_plugins(interpreter.path))
     loader = loader_for(interpreter)
     facts = Facts(
         provider=device.name,
@@ -56,12 +55,12 @@ def gather(target: Target, provider: str | Device, probe: bool = True, seconds: 
         interpreter=interpreter,
         host=read_host(),
         distributions=packages.read_all(interpreter),
-        build=read_build(loader, device),
+        build=read_build(interpreter, loader, device),
         unfinished_repair=repairs.unfinished_repair(interpreter),
         stale_constraint=repairs.stale_constraint(interpreter),
     )
-    if device.libraries and interpreter.has_known_loader:
-        driver = loader.find_driver()
+    if device.needs_cuda_libraries and interpreter.has_known_loader:
+        driver = find_driver(loader)
         if probe and driver.library:
             driver = driver._replace(answer=ask_driver(target.python, driver.library.path, seconds, target.variables))
         facts = facts._replace(driver=driver)
@@ -90,7 +89,7 @@ def probe_request(target: Target, device: Device, facts: Facts) -> dict[str, Any
     return {
         **target.request(),
         "providers": [(name, settings) for name in device.providers],
-        "libraries": [devices.library_file(name, facts.interpreter.system) for name in device.libraries],
+        "libraries": [library_file(name, facts.interpreter.system) for name in device.libraries],
         "preload": target.preload,
         "driver": driver.library.path if has_started and driver and driver.library else None,
     }
@@ -103,16 +102,18 @@ def _probe(target: Target, request: Mapping[str, Any], seconds: float) -> Probe:
 
 
 def _with_libraries(facts: Facts, loader: Loader, device: Device) -> Facts:
+    """Returns the facts with the search for each library that the build opens, and the other copies of those."""
     build = facts.build
-    if build:
-        dependencies = Dependencies(loader, build)
-        facts = facts._replace(lookups=tuple(dependencies.lookups.values()), shortfalls=tuple(dependencies.shortfalls))
-    if not device.libraries:
+    extension = loader.try_open(build.extension or "") if build else None
+    dependencies = Dependencies(loader, [extension] if extension else [], "import")
+    providers = []
+    if build and build.needs:
+        providers = [loader.open(path) for path in build.providers]
+        for provider in providers:
+            dependencies.follow(provider, "load")
+        follow_needs(dependencies, providers[-1], build.needs)
+    facts = facts._replace(lookups=tuple(dependencies.lookups.values()), shortfalls=tuple(dependencies.shortfalls))
+    if not device.needs_cuda_libraries:
         return facts
-    users = [loader.open(path) for path in build.providers] if build and build.needs else []
-    facts = facts._replace(copies=find_copies(loader, users))
-    for lookup in facts.lookups:
-        if lookup.path and catalog.of_family("cudnn", [lookup.soname]):
-            kernels = cudnn_kernels(loader, lookup.path, lookup.soname)
-            facts = facts._replace(cudnn_targets=markers.gpu_targets(kernels) if kernels else ())
-    return facts
+    copies = find_copies(facts.interpreter, loader, providers)
+    return facts._replace(copies=copies, cudnn_targets=cudnn_targets(loader, facts.lookups))

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 
 from ortkit.collect import interpreter
 from ortkit.collect.gather import Target, gather
-from ortkit.errors import InputError
 from ortkit.records.facts import Facts
-from ortkit.records.machine import Gpu
 from ortkit.records.packages import Interpreter
 from ortkit.util.processes import LONGEST_TIMEOUT
 from ortkit.util.processes import check_timeout as check_timeout
-from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.collect.hardware import parse_driver, parse_gpu
 
-_DRIVER = re.compile(r"[1-9][0-9]{2,3}(\.[0-9]{1,3}){0,2}")
-_CAPABILITY = re.compile(r"([1-9][0-9]?)\.([0-9])|sm_?([1-9][0-9]?)([0-9])", re.IGNORECASE)
 LONGEST_WAIT = LONGEST_TIMEOUT
 
 
@@ -62,22 +57,11 @@ class Assumptions:
     """Hardware that a user describes, checked before any slow work starts."""
 
     def __init__(self, driver: str | None, gpus: str | Sequence[str] | None) -> None:
-        self.driver = None if driver is None else str(driver).strip()
-        if self.driver is not None and not _DRIVER.fullmatch(self.driver):
-            raise InputError(f"{driver!r} is not a driver version such as 580.95.05 (nvidia-smi shows it)")
+        self.driver = None if driver is None else parse_driver(driver)
         names = () if gpus is None else gpus if isinstance(gpus, (list, tuple)) else [gpus]
-        self.gpus = tuple(_gpu(str(name).strip()) for name in names)
+        self.gpus = tuple(map(parse_gpu, names))
 
     def apply(self, facts: Facts) -> Facts:
         return facts._replace(
             assumed_driver=self.driver or facts.assumed_driver, assumed_gpus=self.gpus or facts.assumed_gpus
         )
-
-
-def _gpu(text: str) -> Gpu:
-    if match := _CAPABILITY.fullmatch(text):
-        capability = ".".join(filter(None, match.groups()))
-        return Gpu(capability, capability)
-    if known := catalog.capability_of(text):
-        return Gpu(text, known)
-    raise InputError(f"unknown GPU {text!r}: give its compute capability, such as 8.9, or a name such as 'RTX 4090'")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from ortkit.native.loader import names_in
 from ortkit.records.packages import Interpreter
+from ortkit.util.folders import head_of, names_in
 
 STORE = ".ortkit-fix"
 OUR_CONSTRAINT = r"file:\S*/share/ortkit/constraints\.txt"
@@ -39,10 +39,6 @@ def unfinished_repair(interpreter: Interpreter) -> str | None:
 
 def stale_constraint(interpreter: Interpreter) -> str | None:
     """pip takes only an absolute path, so the one in its settings goes wrong when the environment is moved."""
-    try:
-        with open(settings_path(interpreter), encoding="utf-8", errors="replace") as file:
-            named: list[str] = re.findall(OUR_CONSTRAINT, re.sub(r"(?m)^\s*[#;].*", "", file.read(1 << 16)))
-    except OSError:
-        return None
+    named: list[str] = re.findall(OUR_CONSTRAINT, re.sub(r"(?m)^\s*[#;].*", "", head_of(settings_path(interpreter))))
     is_there = os.path.isfile(os.path.join(shared_folder(interpreter), "constraints.txt"))
     return next((url for url in named if url != constraints_url(interpreter) or not is_there), None)

@@ -12,13 +12,13 @@ from packaging.requirements import Requirement
 
 from ortkit.catalog.providers import library_file
 from ortkit.collect import wheel_record
+from ortkit.collect.loader import loader_for
 from ortkit.collect.packages import Listed, listed_in, read_metadata
 from ortkit.fix import InstallError
 from ortkit.fix.dependencies import KeptPackages, fetch_with_dependencies
 from ortkit.fix.installer import Installer
 from ortkit.fix.manifest import Bundle
 from ortkit.native import DamagedBinary
-from ortkit.native.loader import loader_for
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Plan
 from ortkit.vendors.nvidia import catalog

@@ -1,9 +1,11 @@
-"""Readers of native libraries and of models. They never load one."""
+"""Reads native libraries and replays the search for them. Nothing here loads one, or knows a vendor or Python."""
 
 from __future__ import annotations
 
+import errno
+import mmap
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 
 class DamagedBinary(Exception):
@@ -15,7 +17,7 @@ class ForeignBinary(DamagedBinary):
 
 
 class Binary(Protocol):
-    """What `Elf` and `Pe` have in common."""
+    """The interface that `Elf` and `Pe` share."""
 
     path: str
     machine: str
@@ -23,6 +25,10 @@ class Binary(Protocol):
     needed: tuple[str, ...]
     delayed: tuple[str, ...]
     """The libraries that are linked, but loaded only by the first call into them."""
+    file_version: tuple[int, ...]
+    """The version in a DLL's resources, if any."""
+    linker: tuple[int, ...]
+    """The release of the Visual C++ toolset that linked a DLL."""
 
     @property
     def executable_stack(self) -> bool: ...
@@ -40,3 +46,13 @@ class Binary(Protocol):
     def section(self, name: str) -> tuple[int, int] | None: ...
 
     def constants(self) -> tuple[int, int]: ...
+
+
+def map_file(file: BinaryIO) -> mmap.mmap:
+    """Maps a whole file for reading. A lack of address space raises `MemoryError`, as it says nothing of the file."""
+    try:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise MemoryError(f"cannot map {file.name}") from None
+        raise

@@ -12,7 +12,7 @@ from itertools import takewhile
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ortkit.native import DamagedBinary, ForeignBinary
+from ortkit.native import DamagedBinary, ForeignBinary, map_file
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
@@ -53,6 +53,8 @@ class Elf:
     """
 
     delayed: tuple[str, ...] = ()
+    file_version: tuple[int, ...] = ()
+    linker: tuple[int, ...] = ()
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -234,4 +236,4 @@ def _map(path: str) -> mmap.mmap:
     if not status.st_size:
         raise DamagedBinary("empty")
     with open(path, "rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return map_file(file)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Any
 
 import pefile
 
-from ortkit.native import DamagedBinary
+from ortkit.native import DamagedBinary, map_file
 
 _MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "32-bit x86"}
 _EXPORTS, _IMPORTS, _RESOURCES, _DELAY_IMPORTS = 0, 1, 2, 13
@@ -20,8 +19,9 @@ _SECTION_NAME_BYTES = 8
 
 
 class Pe:
-    """Opening raises `OSError` if the file is out of reach. Any read raises `DamagedBinary` on bad content.
+    """A DLL or a Windows program.
 
+    Opening raises `OSError` if the file is out of reach. Any read raises `DamagedBinary` on bad content.
     It keeps nothing open, because Windows won't move a file that is.
     """
 
@@ -29,7 +29,7 @@ class Pe:
     defined_versions: frozenset[str] = frozenset()
 
     def __init__(self, path: str, spell: Callable[[str], str] = str) -> None:
-        """`spell` settles the letter case of the names of other DLLs, which Windows ignores."""
+        """Reads the headers. `spell` settles the letter case of the names of other DLLs, which Windows ignores."""
         self.path, self._spell = path, spell
         with self._parsed(_IMPORTS, _DELAY_IMPORTS, _RESOURCES, import_dllnames_only=True) as image:
             self._sections = {
@@ -43,7 +43,10 @@ class Pe:
             )
             self.soname = _own_name(image)
             self.file_version = _file_version(image)
-            self.linker = (image.OPTIONAL_HEADER.MajorLinkerVersion, image.OPTIONAL_HEADER.MinorLinkerVersion)
+            self.linker: tuple[int, ...] = (
+                image.OPTIONAL_HEADER.MajorLinkerVersion,
+                image.OPTIONAL_HEADER.MinorLinkerVersion,
+            )
 
     def required_versions(self, soname: str) -> list[str]:
         return []
@@ -79,7 +82,7 @@ class Pe:
             size = os.fstat(file.fileno()).st_size
             if file.read(2) != b"MZ":
                 raise DamagedBinary("not a DLL" if size else "empty")
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            with map_file(file) as data:
                 try:
                     image = pefile.PE(data=data, fast_load=True, max_symbol_exports=1 << 16)
                     whole = max(section.PointerToRawData + section.SizeOfRawData for section in image.sections)
@@ -87,7 +90,7 @@ class Pe:
                         raise DamagedBinary(f"cut short: {size:,} of at least {max(whole, size + 1):,} bytes")
                     image.parse_data_directories(list(directories), **options)
                     yield image
-                except DamagedBinary:
+                except (DamagedBinary, MemoryError):
                     raise
                 except Exception as error:  # pefile meets malformed input with many kinds of exception
                     raise DamagedBinary(f"malformed ({error})") from None

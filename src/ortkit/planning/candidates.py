@@ -8,14 +8,13 @@ from typing import NamedTuple
 from ortkit.catalog.releases import Release, releases
 from ortkit.planning import pins, queries
 from ortkit.records.facts import Facts
-from ortkit.records.libraries import Needs
+from ortkit.records.libraries import FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS, Needs
 from ortkit.records.plans import Request, Wheel
 from ortkit.util.text import listing
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
 
 GPU_WHEEL = "onnxruntime-gpu"
-_FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS = (2, 41)
 
 
 class Obstacle(Exception):
@@ -116,7 +115,7 @@ def _of_the_wheel(facts: Facts, release: Release | None) -> Iterator[str]:
     if numbers(release.glibc) > numbers(here.glibc):
         yield f"built for a newer glibc than {here.glibc}"
     refused = bool(facts.build and facts.build.refused_stack)
-    if release.executable_stack and (refused or numbers(here.glibc) >= _FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS):
+    if release.executable_stack and (refused or numbers(here.glibc) >= FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS):
         yield f"built with an executable stack, which glibc {here.glibc} refuses"
     if facts.provider == "tensorrt" and not release.tensorrt:
         yield f"no TensorRT provider on {here.platform}"

@@ -18,6 +18,29 @@ def is_visual_cpp(dll: str) -> bool:
     return dll.lower().startswith(("msvcp140", "vcruntime140", "concrt140", "vcomp140"))
 
 
+FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS = (2, 41)
+"""From this release on, `dlopen` refuses a library that asks for an executable stack."""
+
+
+class SearchContext(NamedTuple):
+    """All that the search for a library depends on in a process, whatever program that runs."""
+
+    system: str
+    machine: str
+    program: str = ""
+    """The executable, behind any link or shim."""
+    working_folder: str = ""
+    library_path: Optional[str] = None
+    """PATH on Windows; elsewhere LD_LIBRARY_PATH as the process began."""
+    loaded: tuple[str, ...] = ()
+    glibc: Optional[str] = None
+    program_name: str = "the program"
+    dll_folders: tuple[tuple[str, str], ...] = ()
+    """The folders that were added with `AddDllDirectory`, each after the name of whoever added it."""
+    is_packaged: bool = False
+    """Whether it is an app from the Microsoft Store, for which the loader ignores PATH."""
+
+
 class Attempt(NamedTuple):
     step: str
     path: str
@@ -53,6 +76,14 @@ class Shortfall(NamedTuple):
     soname: str
     path: str
     lacks: tuple[str, ...]
+
+
+class InstallFolder(NamedTuple):
+    """A folder where a vendor's libraries get installed, whether or not the loader looks there."""
+
+    folder: str
+    origin: str
+    home: str
 
 
 class Problem(str, enum.Enum):

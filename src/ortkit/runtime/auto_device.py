@@ -8,14 +8,14 @@ from typing import Any
 
 from ortkit.catalog.providers import DEVICES, Device, device_named
 from ortkit.collect.host import read_host
+from ortkit.collect.loader import loader_for
 from ortkit.errors import DeviceError
-from ortkit.native import markers
-from ortkit.native.loader import loader_for
 from ortkit.runtime.loading import import_onnxruntime
 from ortkit.runtime.preflight import Inspection
 from ortkit.runtime.process import can_spawn, initial_variables, this_process
 from ortkit.standalone import providers
-from ortkit.vendors.nvidia.collect.driver_probe import ask_driver
+from ortkit.vendors.nvidia.binaries import needs_device_nodes
+from ortkit.vendors.nvidia.collect.driver import ask_driver, find_driver
 
 _DRIVER_SECONDS = 20
 _NO_GPU_STATUSES = (None, 34, 100)
@@ -40,17 +40,18 @@ def has_nvidia_gpu() -> bool:
         return False
     if host.device_nodes:
         return True
-    loader = loader_for(this_process())
-    library = loader.find_driver().library
+    interpreter = this_process()
+    loader = loader_for(interpreter)
+    library = find_driver(loader).library
     if library and library.kind == "driver" and (host.wsl or not can_spawn(sys.executable)):
         return True
     if (
         library
         and library.kind != "stub"
         and can_spawn(sys.executable)
-        and not markers.needs_device_nodes(loader.open(library.path))
+        and not needs_device_nodes(loader.open(library.path))
     ):
-        answer = ask_driver(sys.executable, library.path, _DRIVER_SECONDS, initial_variables(loader.interpreter))
+        answer = ask_driver(sys.executable, library.path, _DRIVER_SECONDS, initial_variables(interpreter))
         if answer.gpus or answer.ending != "finished" or answer.status not in (0, *_NO_GPU_STATUSES):
             return True
     return host.container is None and any("vfio" not in card for card in host.pci_gpus)

@@ -92,7 +92,7 @@ def libraries_to_load(inspection: Inspection) -> tuple[tuple[str, ...], bool]:
 def libraries_for(inspection: Inspection) -> LoadList:
     from ortkit.vendors.nvidia.preload_list import list_libraries  # a session on the CPU never needs it
 
-    return list_libraries(inspection.loader, inspection.build)
+    return list_libraries(inspection.interpreter, inspection.loader, inspection.build)
 
 
 def fail(device: Device, error: Exception, is_device_fault: bool = True) -> NoReturn:
@@ -140,7 +140,7 @@ def _may_be_the_environment(message: str) -> bool:
 
 
 def _needs_libraries(inspection: Inspection) -> bool:
-    return inspection.device.needs_cuda_libraries and inspection.loader.interpreter.has_known_loader
+    return inspection.device.needs_cuda_libraries and inspection.interpreter.has_known_loader
 
 
 def _paths_for(device: Device) -> tuple[str, ...]:
@@ -182,5 +182,5 @@ def linked_by_the_import(inspection: Inspection) -> tuple[str, ...]:
     linked = catalog.in_load_order(extension.needed) if extension else ()
     if not linked:
         return ()
-    for_cuda = Inspection(DEVICES["cuda"], inspection.loader.interpreter)
+    for_cuda = Inspection(DEVICES["cuda"], inspection.interpreter)
     return tuple(path for path in libraries_for(for_cuda).paths if for_cuda.loader.open(path).soname in linked)

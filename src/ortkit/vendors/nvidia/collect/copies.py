@@ -1,40 +1,51 @@
-"""Every copy of NVIDIA's libraries that could serve a build, and whether it is fit to."""
+"""Finds every copy of NVIDIA's libraries that could serve a build, and whether it is fit to."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, cast
 
-from ortkit.collect.dependencies import ZLIBWAPI, lacking, needs_zlibwapi
-from ortkit.native import Binary, markers
-from ortkit.native.loader import Loader, Place, identity, names_in, real_file
-from ortkit.records.libraries import Copy, Lookup, Problem
-from ortkit.vendors.nvidia import catalog
+from ortkit.native import Binary
+from ortkit.native.dependencies import missing_symbols
+from ortkit.native.glibc_loader import GlibcLoader
+from ortkit.native.loader import Loader
+from ortkit.records.libraries import Copy, InstallFolder, Lookup, Problem
+from ortkit.records.packages import Interpreter
+from ortkit.util.folders import identity, names_in, real_file
+from ortkit.vendors.nvidia import binaries, catalog
+from ortkit.vendors.nvidia.binaries import ZLIBWAPI
+from ortkit.vendors.nvidia.collect import linux_folders
+
+if TYPE_CHECKING:
+    from ortkit.native.windows_loader import WindowsLoader
 
 _PREFIXES = ("libcu", "libn", "cu", "nv")
 """A quick first test, since a system folder has thousands of files."""
 
 
-def find_copies(loader: Loader, users: Sequence[Binary], only: Collection[str] | None = None) -> tuple[Copy, ...]:
-    """`users` are the binaries that the libraries must serve; their symbols are looked up in each copy.
+def find_copies(
+    interpreter: Interpreter, loader: Loader, users: Sequence[Binary], only: Collection[str] | None = None
+) -> tuple[Copy, ...]:
+    """Returns the copies, with the symbols that the binaries in `users` import looked up in each.
 
     `only` makes it quick: it narrows the search to some sonames, and the look-ups to those with several copies.
     """
-    files: dict[tuple[str, object], tuple[str, Place]] = {}
-    for place in loader.places():
+    files: dict[tuple[str, object], tuple[str, InstallFolder]] = {}
+    for place in _install_folders(interpreter, loader):
         for soname in _sonames_in(place.folder) if only is None else only:
             path = os.path.join(place.folder, soname)
             if os.access(path, os.F_OK):
-                files.setdefault((soname, _whereabouts(path)), (path, place))
+                files.setdefault((soname, _real_folder(path)), (path, place))
     sonames = dict.fromkeys([*(soname for soname, _ in files), *(only or _linked_by(users))])
     linked = {soname for user in users for soname in user.needed}
     defaults = {name: loader.locate(name, users[-1:], "load" if name in linked else "first use") for name in sonames}
     for soname, lookup in defaults.items():
         if lookup.hit:  # a run path, or an earlier load, can lead to a folder that is none of the usual places
             folder = os.path.dirname(lookup.hit.path)
-            place = Place(folder, lookup.hit.step, folder)
-            files.setdefault((soname, _whereabouts(lookup.hit.path)), (lookup.hit.path, place))
+            place = InstallFolder(folder, lookup.hit.step, folder)
+            files.setdefault((soname, _real_folder(lookup.hit.path)), (lookup.hit.path, place))
     rivals = Counter(soname for soname, _ in files)
     described = (
         _describe(loader, users if only is None or rivals[soname] > 1 else (), defaults[soname], *file)
@@ -43,19 +54,43 @@ def find_copies(loader: Loader, users: Sequence[Binary], only: Collection[str] |
     return tuple(filter(None, described))
 
 
-def cudnn_kernels(loader: Loader, cudnn: str, soname: str) -> Binary | None:
-    """The part beside libcudnn that tells its release, its CUDA and its GPUs."""
+def cudnn_targets(loader: Loader, lookups: Iterable[Lookup]) -> tuple[str, ...]:
+    """Returns the GPU code in the cuDNN that the loader has found."""
+    targets: tuple[str, ...] = ()
+    for lookup in lookups:
+        if lookup.path and catalog.of_family("cudnn", [lookup.soname]):
+            kernels = _cudnn_kernels(loader, lookup.path, lookup.soname)
+            targets = binaries.gpu_targets(kernels) if kernels else ()
+    return targets
+
+
+def _install_folders(interpreter: Interpreter, loader: Loader) -> list[InstallFolder]:
+    """Returns each existing folder once."""
+    if isinstance(loader, GlibcLoader):
+        listed = linux_folders.install_folders(interpreter, loader)
+    else:
+        from ortkit.vendors.nvidia.collect import windows_folders  # pefile is slow to import
+
+        listed = windows_folders.install_folders(interpreter, cast("WindowsLoader", loader))
+    distinct: dict[object, InstallFolder] = {}
+    for place in listed:
+        distinct.setdefault(identity(place.folder), place)
+    return [place for key, place in distinct.items() if key is not None]
+
+
+def _cudnn_kernels(loader: Loader, cudnn: str, soname: str) -> Binary | None:
+    """Returns the part beside libcudnn that tells its release, its CUDA and its GPUs."""
     parts = (part for part in catalog.cudnn_parts_for_conv(soname) if "cudnn_ops" in part)
-    return next((loader.try_open(beside(cudnn, part)) for part in parts), None)
+    return next((loader.try_open(_beside(cudnn, part)) for part in parts), None)
 
 
-def beside(library: str, name: str) -> str:
+def _beside(library: str, name: str) -> str:
     here = os.path.join(os.path.dirname(library), name)
     return here if os.path.lexists(here) else os.path.join(os.path.dirname(real_file(library)), name)
 
 
-def _whereabouts(library: str) -> object:
-    """Its real folder. The file's own identity would not do: hard links to it have other neighbours."""
+def _real_folder(library: str) -> object:
+    """Returns the identity of a library's real folder. The file's would not do: hard links have other neighbours."""
     return identity(os.path.dirname(real_file(library)))
 
 
@@ -68,10 +103,10 @@ def _linked_by(users: Sequence[Binary]) -> list[str]:
     return catalog.in_load_order(soname for user in users for soname in user.needed)
 
 
-def _describe(loader: Loader, users: Sequence[Binary], default: Lookup, path: str, place: Place) -> Copy | None:
+def _describe(loader: Loader, users: Sequence[Binary], default: Lookup, path: str, place: InstallFolder) -> Copy | None:
     soname, attempt = default.soname, loader.examine(place.origin, path)
     copy = Copy(soname, path, place.origin, place.home, cuda_major=catalog.cuda_major_of(soname))
-    if default.hit and _whereabouts(default.hit.path) == _whereabouts(path):
+    if default.hit and _real_folder(default.hit.path) == _real_folder(path):
         copy = copy._replace(reach="loaded" if default.hit.step == "loaded" else "default")
     if attempt.outcome != "found":
         return copy.with_problem(Problem.UNREADABLE, attempt.detail or attempt.outcome)
@@ -79,24 +114,28 @@ def _describe(loader: Loader, users: Sequence[Binary], default: Lookup, path: st
     if library.soname and library.soname != soname:
         is_alias = catalog.soname_major(soname) == catalog.soname_major(library.soname)  # libcublas.so.12.9
         return None if is_alias else copy.with_problem(Problem.MISNAMED, f"really {library.soname}")
-    copy = copy._replace(version=loader.version_of(library))
+    copy = copy._replace(version=loader.conventions.version_of(library))
     if problem := next(_problems(loader, users, soname, library), None):
         copy = copy.with_problem(*problem)
-    if catalog.product_of(soname) == "cudnn" and (kernels := cudnn_kernels(loader, path, soname)):
-        return copy._replace(version=loader.version_of(kernels), cuda_major=markers.compiled_by_cuda(kernels))
+    if catalog.product_of(soname) == "cudnn" and (kernels := _cudnn_kernels(loader, path, soname)):
+        return copy._replace(
+            version=loader.conventions.version_of(kernels), cuda_major=binaries.compiled_by_cuda(kernels)
+        )
     return copy
 
 
 def _problems(loader: Loader, users: Sequence[Binary], soname: str, library: Binary) -> Iterator[tuple[Problem, str]]:
     for user in users:
-        yield from ((Problem.MISSING_SYMBOL, f"lacks {symbol}") for symbol in lacking(user, soname, library))
-    if catalog.product_of(soname) == "cudnn" and (named := markers.cudnn_parts(library)):
+        yield from (
+            (Problem.MISSING_SYMBOL, f"lacks {symbol}") for symbol in missing_symbols(loader, user, soname, library)
+        )
+    if catalog.product_of(soname) == "cudnn" and (named := binaries.cudnn_parts(library)):
         essential = catalog.cudnn_parts_for_conv(soname)
         for part in (*essential, *(catalog.cudnn_part(soname, name) for name in named)):
-            outcome = loader.examine("", beside(library.path, part)).outcome
+            outcome = loader.examine("", _beside(library.path, part)).outcome
             if outcome == "damaged" or (outcome != "found" and part in essential):
                 yield Problem.MISSING_PART, f"its {part} is {outcome}"
-    if catalog.product_of(soname) == "cudnn" and needs_zlibwapi(loader, library):
-        found = loader.locate(ZLIBWAPI, [library], "first use").path or loader.try_open(beside(library.path, ZLIBWAPI))
+    if catalog.product_of(soname) == "cudnn" and binaries.needs_zlibwapi(loader, library):
+        found = loader.locate(ZLIBWAPI, [library], "first use").path or loader.try_open(_beside(library.path, ZLIBWAPI))
         if not found:
             yield Problem.MISSING_ZLIBWAPI, f"without {ZLIBWAPI}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import shutil
@@ -12,9 +11,11 @@ from pathlib import Path
 
 from ortkit.records.facts import Facts
 from ortkit.records.machine import Toolchain
+from ortkit.util.folders import head_of
 from ortkit.util.versions import major
 from ortkit.vendors.nvidia import catalog
 
+_LONGEST_HEADER = 4 << 20
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -65,7 +66,7 @@ def _headers(home: str, name: str) -> list[Path]:
 
 
 def _defined(macro: str, headers: Iterable[Path]) -> int | None:
-    matches = (re.search(rf"#define\s+{macro}\s+([0-9]+)", _text(header)) for header in headers)
+    matches = (re.search(rf"#define\s+{macro}\s+([0-9]+)", head_of(str(header), _LONGEST_HEADER)) for header in headers)
     return next((int(match[1]) for match in matches if match), None)
 
 
@@ -74,11 +75,5 @@ def _memory_limits() -> Iterator[int]:
         from ortkit.standalone import windows
 
         yield windows.free_memory()
-    yield from (int(kibibytes) << 10 for kibibytes in re.findall(r"MemAvailable:\s*([0-9]+)", _text("/proc/meminfo")))
-    yield from (int(text) for text in map(_text, _MEMORY_LIMITS) if text.strip().isdecimal())
-
-
-def _text(path: str | Path) -> str:
-    with contextlib.suppress(OSError):
-        return Path(path).read_text(errors="replace")
-    return ""
+    yield from (int(kibibytes) << 10 for kibibytes in re.findall(r"MemAvailable:\s*([0-9]+)", head_of("/proc/meminfo")))
+    yield from (int(text) for text in map(head_of, _MEMORY_LIMITS) if text.strip().isdecimal())
