@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,21 +12,18 @@ from pathlib import Path
 
 from ortkit.check import child_main
 from ortkit.check.report import CALL_MODES, CheckReport, CheckRequest
-from ortkit.collect.child import describe_exit
 from ortkit.collect.host import read_host
 from ortkit.errors import InputError, OrtkitError
 from ortkit.logs.text import gist
 from ortkit.records.findings import Finding
 from ortkit.remedies.shells import CMD, POSIX, POWERSHELL, Dialect
-from ortkit.util.text import decoded
-
-_LOG = "log"
+from ortkit.util import processes, signals
 
 
 def check(request: CheckRequest, python: str, seconds: float) -> CheckReport:
-    """Raises `InputError` for a fault of the model or its inputs. Any other failure is told by the report."""
+    """Returns the report, which also tells of a failure. Raises `InputError` for a bad model or input."""
     try:
-        with tempfile.TemporaryDirectory(prefix="ortkit-check-") as name:
+        with signals.unwinding(), tempfile.TemporaryDirectory(prefix="ortkit-check-") as name:
             folder = Path(name)
             (folder / child_main.REQUEST).write_bytes(pickle.dumps(request, child_main.PROTOCOL))
             death = _run(python, folder, seconds)
@@ -65,25 +60,16 @@ def _with_this_ortkit(finding: Finding, python: str) -> Finding:
 
 def _run(python: str, folder: Path, seconds: float) -> str:
     """Returns how the process ended, which matters only if it left a step unfinished."""
-    home = str(Path(__file__).parents[2])
-    with (folder / _LOG).open("wb") as log:
-        try:
-            status = subprocess.run(
-                [python, child_main.__file__, str(folder), home, *sys.path],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
-                timeout=seconds,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            return f"reached the time limit of {seconds:g} seconds, which --timeout sets"
-    last_words = gist(decoded((folder / _LOG).read_bytes()).strip().rpartition("\n")[2])
-    return describe_exit(status) + (f" ({last_words})" if last_words and status > 0 else "")
+    command = [python, child_main.__file__, str(folder), str(Path(__file__).parents[2]), *sys.path]
+    status, stdout, stderr = processes.run(command, seconds, {"ORT_DISABLE_TELEMETRY": "1"}, dies_with_parent=True)
+    if status is None:
+        return f"reached the time limit of {seconds:g} seconds, which --timeout sets"
+    last_line = gist((stderr.strip() or stdout.strip()).rpartition("\n")[2])
+    return processes.describe_exit(status) + (f" ({last_line})" if last_line and status > 0 else "")
 
 
 def _journal(path: Path) -> Iterator[tuple[str, CheckReport] | InputError]:
-    """What our own child wrote, in a folder that only this user can enter. A crash may have cut the last entry."""
+    """Yields what the child wrote, in a folder that only this user can enter. A crash may cut the last entry."""
     with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
         while True:
             yield pickle.load(file)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 import re
-import signal
 import sys
 
 from ortkit.check import advice, child
 from ortkit.check.report import CheckRequest, Shape
 from ortkit.cli import arguments, check_report, render
 from ortkit.collect.gather import DEFAULT_SECONDS
-from ortkit.collect.options import LONGEST_WAIT, introduce
+from ortkit.collect.options import introduce
 from ortkit.errors import InputError
 from ortkit.models.read import read_model
 from ortkit.util.versions import numbers
@@ -41,11 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--inputs", metavar="FILE", help="a .npz file with inputs by name; any others are generated")
     arguments.add_python(parser)
-    parser.add_argument("--seconds", type=_duration, default=1.0, help="to spend on each timing (default: %(default)g)")
+    parser.add_argument(
+        "--seconds", type=arguments.seconds, default=1.0, help="to spend on each timing (default: %(default)g)"
+    )
     parser.add_argument(
         "--timeout",
         metavar="SECONDS",
-        type=_duration,
+        type=arguments.seconds,
         default=1800.0,
         help="for the whole check (default: %(default)g)",
     )
@@ -60,7 +61,6 @@ def run(options: argparse.Namespace) -> int:
     )
     if sys.stderr.isatty():
         print("Checking: that takes seconds or, for a large model, minutes.", file=sys.stderr)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the child is ended too
     report = child.check(request, _python(options.python), options.timeout)
     if options.json:
         print(json.dumps({**report.as_dict(), "advice": advice.advice(report)}, indent=2))
@@ -80,12 +80,6 @@ def _shapes(texts: list[str]) -> dict[str, Shape]:
         if shapes.setdefault(name, shape) != shape:
             raise InputError(f"bad shape {text!r}: {name!r} has been given another")
     return shapes
-
-
-def _duration(text: str) -> float:
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or not 0 < float(text) <= LONGEST_WAIT:
-        raise argparse.ArgumentTypeError(f"expected seconds above 0 and up to {LONGEST_WAIT:g}, not {text!r}")
-    return float(text)
 
 
 def _python(named: str | None) -> str:
