@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import ortkit
 from ortkit.cli import main
 from ortkit.errors import InputError, OrtkitError
-from ortkit.quantization import external_weights, graphs, memory, ranges, sizes, storage
+from ortkit.quantization import external_weights, graphs, memory, ranges, storage
 from ortkit.quantization.settings import Method
 from support import networks
 from support.bed import ROOT
@@ -28,15 +28,15 @@ FORMAT_1 = ROOT / "tests/data/ranges-1"
     ("text", "count"), [("2G", 2 << 30), ("1.5 GiB", 3 << 29), ("500mb", 500 << 20), (" .5k", 512), (4096, 4096)]
 )
 def test_sizes(text, count):
-    assert sizes.parse(text) == count
+    assert memory.parse_size(text) == count
 
 
 @settings(max_examples=60)
 @given(st.integers(1, 1 << 45), st.text("0123456789.,-eEkMGiB ", max_size=6))
 def test_an_amount_that_is_named_is_enough_and_any_text_is_a_size_or_refused(count, text):
-    assert count <= sizes.parse(sizes.as_limit(count)) + 1 <= 1.01 * count + (2 << 20)
+    assert count <= memory.parse_size(memory.format_size(count)) + 1 <= 1.01 * count + (2 << 20)
     with contextlib.suppress(InputError):
-        assert sizes.parse(text) > 0
+        assert memory.parse_size(text) > 0
         assert not set(text) & set(",-eE")
 
 

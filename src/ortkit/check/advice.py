@@ -38,12 +38,12 @@ def advice(report: CheckReport) -> str:
     if report.disagreements and all(output.note == UNSTABLE for output in report.disagreements):
         return f"The model magnifies rounding, so {device} may not be at fault: judge its results by their use."
     if wrong := [output for output in report.disagreements if output.note != UNSTABLE]:
-        first = "check again with real --inputs, then " * any(one.generated for one in report.inputs)
+        first = "check again with real --inputs, then " if any(one.generated for one in report.inputs) else ""
         return f"Don't rely on {wrong[0].name!r} from {device}: {first}try another release of ONNX Runtime."
     if {output.verdict for output in report.outputs} == {"unknown"} and not report.device_is_idle:
         return "Check again with --inputs on which the model gives a result: these leave nothing to compare."
     if operators:
-        named = listing([*operators[:_MOST_NAMED], *["others"] * (len(operators) > _MOST_NAMED)])
+        named = listing([*operators[:_MOST_NAMED], "others"] if len(operators) > _MOST_NAMED else operators)
         return f"Replace {named} with operators or types that {device} has, or move that work out of the model."
     if device == "cpu":
         return "To check a GPU, name it with --device; if it can't be had, that says why."
@@ -64,7 +64,7 @@ def _results(report: CheckReport) -> str:
     verdicts = {output.verdict for output in report.outputs}
     if "agrees" not in verdicts:
         return "the results can't be compared"
-    return "the results agree" + " as far as they can be compared" * (len(verdicts) > 1)
+    return "the results agree as far as they can be compared" if len(verdicts) > 1 else "the results agree"
 
 
 def _speed(report: CheckReport) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from ortkit.catalog.providers import device_named
 from ortkit.check.dataflow import FLOATS, RANDOM, Dataflow, Value
 from ortkit.check.report import UNSTABLE, Agreement
 from ortkit.models import agreement
@@ -23,11 +24,7 @@ class Precision(NamedTuple):
 EXACT, FLOAT32, TF32 = Precision(0, "exact"), Precision(1e-3, "float32"), Precision(2e-2, "TF32")
 FLOAT16, BFLOAT16, QUANTIZED = Precision(0.1, "float16"), Precision(0.25, "bfloat16"), Precision(0.3, "quantized")
 
-_OF_A_DEVICE = {
-    **dict.fromkeys(("cuda", "tensorrt", "nvtensorrtrtx"), TF32),
-    **dict.fromkeys(("cann", "coreml", "openvino", "qnn"), FLOAT16),
-}
-"""What these providers may compute float32 in, unasked."""
+_PRECISIONS = {"float32": FLOAT32, "tf32": TF32, "float16": FLOAT16}
 _FLOAT16, _BFLOAT16 = 10, 16
 _INDICES = (6, 7, 9)
 """int32, int64 and bool."""
@@ -55,7 +52,7 @@ class Comparison:
             reached, is_anywhere = flow.downstream(sources_in(flow)), any(map(sources_in, bodies))
             return {name for name in flow.graph.outputs if is_anywhere or flow.values.get(name) in reached}
 
-        self._least = _OF_A_DEVICE.get(device.partition(":")[0], FLOAT32)
+        self._least = _PRECISIONS[device_named(device.partition(":")[0]).precision]
         self._coarser = {
             FLOAT16: outputs_after(lambda part: part.of_type([_FLOAT16])),
             BFLOAT16: outputs_after(lambda part: part.of_type([_BFLOAT16])),
@@ -81,7 +78,7 @@ class Comparison:
 
     def _judge(self, name: str, result: Any, reference: Any) -> Agreement:
         is_decided = name in self._decided
-        ours, theirs = (list(arrays_in(output, as_levels=is_decided)) for output in (result, reference))
+        ours, theirs = (list(_comparable_arrays(output, as_levels=is_decided)) for output in (result, reference))
         precision = max([self._least, *(precision for precision, names in self._coarser.items() if name in names)])
         precision = precision if any(array.dtype.kind == "f" for array in theirs) else EXACT
         errors = [agreement.measure(*pair, precision.tolerance) for pair in zip(ours, theirs)]
@@ -92,27 +89,21 @@ class Comparison:
         if any(_has(kind, ours) and not _has(kind, theirs) for kind in (numpy.isnan, numpy.isinf)):
             return judged._replace(note="NaN or infinity where the CPU has none")
         if worst.differing > _excusable_share(worst, precision, is_decided):
-            note = _shape_mismatch(ours, theirs) or "it follows a rounding or a choice" * is_decided
+            note = _shape_mismatch(ours, theirs) or ("it follows a rounding or a choice" if is_decided else "")
         elif worst.largest and (flaw := _beyond_rounding(ours, theirs, precision, is_decided)):
             note = flaw
         elif not any(map(_is_comparable, theirs)):
             return judged._replace(verdict="unknown", note="on these inputs it is empty, or all NaN or infinite")
         else:
-            return judged._replace(verdict="agrees", note="rounding explains that" * bool(worst.differing))
+            return judged._replace(verdict="agrees", note="rounding explains that" if worst.differing else "")
         if name in self._random:
             return judged._replace(verdict="random", note="it changes from run to run")
         return judged._replace(note=UNSTABLE if name in self._unstable else note)
 
 
-def arrays_in(output: Any, as_levels: bool = False) -> Iterator[Any]:
-    """A tensor, or the tensors of a sequence, a map or an optional. With `as_levels`, bytes are rounded floats."""
-    if isinstance(output, dict):
-        keys = sorted(output)
-        yield from (numpy.array(keys), numpy.array([output[key] for key in keys]))
-    elif isinstance(output, list):
-        yield from (array for item in output for array in arrays_in(item, as_levels))
-    elif output is not None:
-        array = numpy.asarray(output)
+def _comparable_arrays(output: Any, as_levels: bool) -> Iterator[Any]:
+    """Yields an output's arrays. With `as_levels`, 8-bit integers count as rounded floats."""
+    for array in agreement.arrays_in(output, with_keys=True):
         yield array.astype("float32") if as_levels and array.dtype.name in ("int8", "uint8") else array
 
 

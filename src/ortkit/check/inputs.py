@@ -9,13 +9,13 @@ from typing import Any, get_args
 import numpy
 
 from ortkit.check import shapes
-from ortkit.check.comparison import arrays_in
 from ortkit.check.dataflow import Dataflow
 from ortkit.check.report import CheckRequest, Input, Shape
 from ortkit.check.shapes import SizeGuess
 from ortkit.check.values import InputGenerator, Style
 from ortkit.errors import InputError, OrtkitError
 from ortkit.models import arrays
+from ortkit.models.agreement import arrays_in
 from ortkit.models.arrays import Feed
 from ortkit.models.read import message_of
 from ortkit.onnx_file.graph import Graph
@@ -76,14 +76,16 @@ def _shapes(flow: Dataflow, wanted: Mapping[str, Shape]) -> Iterator[dict[str, S
 
 def _feeds(flow: Dataflow, chosen: Mapping[str, Shape], given: Feed) -> Iterator[Feed]:
     missing = {name: type for name, type in flow.graph.required_inputs.items() if name not in given}
-    for style in get_args(Style)[: None if missing else 1]:
+    for style in get_args(Style):
         values = InputGenerator(flow, chosen, style)
         yield {**given, **{name: values.make(name, type) for name, type in missing.items()}}
+        if not missing:
+            return
 
 
 def _refuse_foreign_types(graph: Graph) -> None:
-    for role, ports in (("input", graph.required_inputs), ("output", graph.outputs)):
-        for name, type in ports.items():
+    for role, declared in (("input", graph.required_inputs), ("output", graph.outputs)):
+        for name, type in declared.items():
             held = shapes.tensor_in(type)
             is_native = held.element in (0, arrays.STRING) or arrays.dtype_of(held.element) is not None
             if held.kind == "sparse tensor" or not is_native:
@@ -103,8 +105,8 @@ def _described(feed: Feed, graph: Graph, given: Feed) -> tuple[Input, ...]:
 
 def _failure(graph: Graph, inputs: tuple[Input, ...], error: Exception) -> InputError:
     listed = [f"{one.name!r} {arrays.shape_text(one.shape or ())}" for one in inputs[:_MOST_LISTED]]
-    tried = ", ".join(listed + ["..."] * (len(inputs) > _MOST_LISTED)) or "no inputs"
-    cure = "; give another --shape, or real values with --inputs" * any(one.generated for one in inputs)
+    tried = ", ".join([*listed, "..."] if len(inputs) > _MOST_LISTED else listed) or "no inputs"
+    cure = "; give another --shape, or real values with --inputs" if any(one.generated for one in inputs) else ""
     symbols = shapes.sizes_of_symbols(graph, {one.name: one.shape or () for one in inputs})
     clashes = (
         f"a bad shape: {name!r} is both {sizes[0]} and {sizes[1]}" for name, sizes in symbols.items() if sizes[1:]

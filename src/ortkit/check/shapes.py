@@ -102,8 +102,10 @@ def _dims(name: str, type: Type, flow: Dataflow) -> tuple[list[Dimension], dict[
     needs = [need for operation in layers if (need := _layer_input(operation, flow))]
     stated = tensor_in(type).dims
     dims: list[Dimension] = [None] * (needs[0].rank if needs else 2) if stated is None else list(stated)
+    if len(dims) < 2:
+        return dims, {}
     symbols = {}
-    for _, axis, size in needs if len(dims) > 1 else ():
+    for _, axis, size in needs:
         if isinstance(dim := dims[axis], str):
             symbols[dim] = size
         dims[axis] = dim or size

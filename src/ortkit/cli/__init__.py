@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import io
 import json
-import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from ortkit import __version__
+from ortkit.cli import streams
 from ortkit.errors import DeviceError, InputError, OrtkitError
 from ortkit.util.text import printable
 
@@ -34,23 +33,34 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    words = sys.argv[1:] if arguments is None else list(arguments)
+    """Runs the command, and returns its exit status."""
+    with streams.guarded():
+        try:
+            try:
+                return _run(sys.argv[1:] if arguments is None else list(arguments))
+            finally:
+                sys.stdout.flush()  # also after --help, with which argparse exits
+        except KeyboardInterrupt:
+            return _INTERRUPTED
+        except streams.StdoutError as error:
+            if error.is_broken_pipe:
+                return _READER_GONE
+            print("ortkit:", error, file=sys.stderr)
+            return _BAD_INPUT  # as for a file that can't be written: 1 would read as a verdict
+
+
+def _run(words: list[str]) -> int:
     try:
         options = _parser(words).parse_args(words)
         status: int = options.run(options)
-        sys.stdout.flush()
+        return status
     except OrtkitError as error:
-        _print_error(error, as_json="--json" in words and not isinstance(error, InputError))
-        return _BAD_INPUT if isinstance(error, InputError) else _FAILED
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
-        return _READER_GONE
-    return status
+        failure = error
+    except MemoryError:
+        failure = OrtkitError("out of memory")  # printed below, once the frames have let go of what they hold
+    is_bad_input = isinstance(failure, InputError)
+    _print_error(failure, as_json="--json" in words and not is_bad_input)
+    return _BAD_INPUT if is_bad_input else _FAILED
 
 
 def _parser(words: Sequence[str]) -> _Parser:

@@ -9,12 +9,14 @@ import sys
 import sysconfig
 from collections.abc import Callable
 
-from ortkit.catalog import devices
+from ortkit.catalog.providers import DEVICES, parse_device
 from ortkit.collect.gather import DEFAULT_SECONDS, Target, gather
-from ortkit.collect.options import LONGEST_WAIT, Assumptions, examine
+from ortkit.collect.options import Assumptions, examine
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Request
+from ortkit.util import processes
+from ortkit.util.text import listing
 
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64")
 DOWNLOAD_SECONDS = 7200.0
@@ -59,7 +61,7 @@ def add_download_limit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--download-timeout",
         metavar="SECONDS",
-        type=_seconds,
+        type=seconds,
         default=DOWNLOAD_SECONDS,
         help="for each run of pip or uv (default: %(default)g)",
     )
@@ -93,7 +95,7 @@ def environment(options: argparse.Namespace, python: str | None) -> Facts:
 
 def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     """Returns the facts of the environment, or of the machine that the options describe, and the solver's request."""
-    from ortkit.planning import candidates, synthetic_facts
+    from ortkit.planning import candidates, synthetic_facts  # the doctor shares this module, and is quicker without
 
     request = Request(options.cuda, options.cudnn, feed=options.feed)
     python = options.python_version and re.sub(r"^(3\.\d+)\.\d+", r"\1", options.python_version)
@@ -107,16 +109,15 @@ def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     if options.platform not in (None, defaults[0]):
         defaults = (*defaults[:2], _USUAL_GLIBC)
     platform, python, glibc = (given or default for given, default in zip(described, defaults))
-    facts = synthetic_facts.described(devices.parse(nvidia_provider(options)).name, platform, python, glibc)
+    facts = synthetic_facts.described(parse_device(nvidia_provider(options)).name, platform, python, glibc)
     return Assumptions(options.assume_driver, options.assume_gpu).apply(facts), request
 
 
 def nvidia_provider(options: argparse.Namespace) -> str:
     provider: str = options.provider
-    if not devices.parse(provider).libraries:
-        raise InputError(
-            f"only cuda and tensorrt are planned for; `ortkit doctor --provider {provider}` gives the remedy"
-        )
+    if not parse_device(provider).needs_cuda_libraries:
+        planned = listing(name for name, device in DEVICES.items() if device.needs_cuda_libraries)
+        raise InputError(f"only {planned} are planned for; `ortkit doctor --provider {provider}` gives the remedy")
     return provider
 
 
@@ -135,8 +136,11 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
     return checked
 
 
-def _seconds(text: str) -> float:
-    seconds = float(_matching(r"\d+(\.\d*)?", "a number of seconds")(text))
-    if not 0 < seconds <= LONGEST_WAIT:
-        raise argparse.ArgumentTypeError(f"must be more than 0 and at most {LONGEST_WAIT}")
-    return seconds
+def seconds(text: str) -> float:
+    """Reads an option's value as a time limit."""
+    number = float(_matching(r"\d+\.?\d*|\.\d+", "a number of seconds")(text))
+    try:
+        processes.check_timeout(number)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return number

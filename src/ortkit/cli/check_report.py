@@ -54,11 +54,9 @@ def _nodes(report: CheckReport) -> list[str]:
     for role, label in _ROLES.items():
         if operators := [f"{name} ({number})" for name, number in report.on_cpu(role).most_common()]:
             lines.append(f"  {label}: {', '.join(operators)}")
-    return (
-        lines
-        if report.device == "cpu" or not lines
-        else [*lines, f"Copies between devices in a run: {_copies(report.copies)}"]
-    )
+    if lines and report.device != "cpu":
+        lines.append(f"Copies between devices in a run: {_copies(report.copies)}")
+    return lines
 
 
 def _copies(copies: Copies) -> str:
@@ -83,7 +81,7 @@ def _errors(output: Agreement) -> str:
         return "identical"
     bound = f"beyond {output.tolerance:.1%} ({output.precision})" if output.tolerance else "unequal"
     parts = (
-        f"largest error {output.largest_error:.2g}" * math.isfinite(output.largest_error),
+        f"largest error {output.largest_error:.2g}" if math.isfinite(output.largest_error) else "",
         f"{100 * output.differing:.3g}% of the values {bound}" if output.differing else f"no value {bound}",
         output.note,
     )
@@ -107,7 +105,7 @@ def _figures(timing: Timing) -> Iterator[str]:
 def _bar(share: float, blocks: str) -> str:
     """Returns a bar that is never empty. `blocks` fill one cell in equal steps."""
     cells, rest = divmod(max(1, round(share * _BAR_CELLS * len(blocks))), len(blocks))
-    return blocks[-1] * cells + blocks[rest - 1] * bool(rest)
+    return blocks[-1] * cells + (blocks[rest - 1] if rest else "")
 
 
 def _blocks(encoding: str | None) -> str:

@@ -7,12 +7,13 @@ import json
 import sys
 from collections.abc import Iterator
 
-from ortkit.catalog import devices
+from ortkit.catalog.providers import parse_device
 from ortkit.cli import render
 from ortkit.cluster.collect import collect_nodes
 from ortkit.cluster.groups import CPU_ONLY, UNKNOWN, ClusterReport, Group, NodeReport
-from ortkit.collect.options import Assumptions, check_timeout
+from ortkit.collect.options import Assumptions
 from ortkit.errors import InputError
+from ortkit.util.processes import check_timeout
 from ortkit.util.text import count, listing, printable
 
 _FOR_ONE_MACHINE = {"script": "SCRIPT", "saved": "--from", "save": "--save", "markdown": "--markdown"}
@@ -45,9 +46,10 @@ def _for_each_node(options: argparse.Namespace) -> list[str]:
             raise InputError(f"{name} is for one machine, and can't be combined with --ray")
     check_timeout(options.timeout)
     if options.provider is not None:
-        devices.parse(options.provider)
+        parse_device(options.provider)
     given = {"--python": options.python, "--provider": options.provider, "--timeout": options.timeout}
-    return [f"{name}={value}" for name, value in given.items() if value is not None] + ["--no-probe"] * options.no_probe
+    words = [f"{name}={value}" for name, value in given.items() if value is not None]
+    return [*words, "--no-probe"] if options.no_probe else words
 
 
 def _headline(report: ClusterReport, device: str) -> str:

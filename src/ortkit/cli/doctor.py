@@ -8,7 +8,7 @@ import json
 import sys
 import threading
 
-from ortkit.catalog import devices
+from ortkit.catalog.providers import parse_device
 from ortkit.cli import arguments
 from ortkit.collect import facts_file
 from ortkit.collect.options import Assumptions, examine
@@ -74,7 +74,7 @@ def _facts(options: argparse.Namespace) -> Facts:
     if options.script is not None:
         raise InputError("a script is checked against an environment's files, which --from does not have")
     facts = facts_file.load(options.saved)
-    if options.provider is not None and devices.parse(options.provider, [facts.provider]).name != facts.provider:
+    if options.provider is not None and parse_device(options.provider, [facts.provider]).name != facts.provider:
         raise InputError(f"{options.saved!r} was recorded for {facts.provider}, not {options.provider}")
     if options.no_probe:
         return facts._replace(probe=None, driver=facts.driver and facts.driver._replace(answer=None))

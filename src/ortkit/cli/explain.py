@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from ortkit.cli import render
 from ortkit.errors import InputError
@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
         print(f"Paste the log, and then press {end} on a line of its own.", file=sys.stderr)
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if from_input else open(options.file, "rb") as file:
-            findings = explain(_blocks(functools.partial(file.read, BLOCK_BYTES)))
+            findings = explain(_blocks(file))
     except OSError as error:
         raise InputError(f"cannot read {options.file!r}: {error.strerror}") from None
     if options.json:
@@ -40,8 +40,8 @@ def run(options: argparse.Namespace) -> int:
     return 1 if findings else 0
 
 
-def _blocks(read: Callable[[], bytes]) -> Iterator[bytes]:
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
     """Yields blocks up to the first short one: to read on would make a terminal wait for a second Ctrl-D."""
-    while len(block := read()) == BLOCK_BYTES:
+    while len(block := file.read(BLOCK_BYTES)) == BLOCK_BYTES:
         yield block
     yield block

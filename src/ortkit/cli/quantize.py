@@ -70,7 +70,7 @@ def _lines(report: QuantizationReport) -> Iterator[str]:
     before, after = report.size_before, report.size_after
     yield f"Wrote {listing(report.files)}: {_size(after)}, from {_size(before)} ({after / before:.0%})."
     place = f"on {report.device}" if report.device else "saved earlier"
-    passes = f", in {report.passes} passes" * (report.passes > 1)
+    passes = f", in {report.passes} passes" if report.passes > 1 else ""
     yield f"Ranges by {report.method} from {count(report.samples, 'sample')}, {place}{passes}."
     if report.errors:
         yield from ("", f"Error against the float model, on {count(report.compared, 'sample')}:")

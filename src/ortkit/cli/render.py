@@ -82,9 +82,8 @@ def markdown(report: Report, facts: Facts) -> str:
 
 def mask(text: str, host: Host) -> str:
     if host.home.strip("/"):
-        text = re.sub(
-            re.escape(host.home.rstrip("/")) + r"(?![\w.-]*\w)", "~", text, flags=re.IGNORECASE * ("\\" in host.home)
-        )
+        flags = re.IGNORECASE if "\\" in host.home else 0
+        text = re.sub(re.escape(host.home.rstrip("/")) + r"(?![\w.-]*\w)", "~", text, flags=flags)
     for name in filter(None, (host.user, host.login)):
         # A name that is also a word of ours, such as `nvidia` or `python`, is masked only where a path names a person.
         before = r"(?<=/home/)|(?<=/Users/)" if name.lower() in _COMMON_NAMES else r"(?<![^\W_])"

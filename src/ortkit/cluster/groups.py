@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ortkit.catalog import devices
+from ortkit.catalog.providers import device_named
 from ortkit.cluster.collect import RayNode
 from ortkit.records.findings import Finding, Report
 from ortkit.rules import judge
@@ -89,4 +89,4 @@ def _is_meant_for_the_cpu(node: RayNode) -> bool:
     assert node.facts is not None
     host = node.facts.host
     has_hardware = host.pci_gpus or host.device_nodes or host.kernel_gpus
-    return bool(devices.named(node.facts.provider).libraries) and not node.has_gpus and not has_hardware
+    return device_named(node.facts.provider).needs_cuda_libraries and not node.has_gpus and not has_hardware

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 
+from ortkit.catalog.providers import FLAVOURS
 from ortkit.logs.text import Chunk
 
-_NAMES = rb"onnxruntime[\w-]{0,20}?|nvidia[-_][\w-]{1,40}?|torch|numpy|optimum"
+_FLAVOURS = "|".join(sorted(FLAVOURS)).replace("-", "[-_]").encode()
+_NAMES = _FLAVOURS + rb"|onnxruntime[\w-]{0,20}?|nvidia[-_][\w-]{1,40}?|torch|numpy|optimum"
 _VERSION = rb"[0-9]{1,4}\.[\w.+]{1,30}"
 _IN_A_LIST = rb"(" + _NAMES + rb")(?:==|[ \t|]{1,80})(" + _VERSION + rb")(?![\w.+]* ?;)"  # no marker
 _LISTED = re.compile(rb"\n {0,8}([+-]?) ?(?:" + _IN_A_LIST + rb"|(Successfully \w+ [^\n]{1,4000}))")
@@ -33,13 +35,18 @@ class LineScanner:
                     self.packages.pop(key, None)
                 elif len(self.packages) < _MOST_PACKAGES:
                     self.packages[key] = version.decode()
-        for word in (b"illed", b"SIGKILL", b"137") if self.killed is None else ():
-            end = len(chunk.cleaned)
-            for _ in range(_MOST_TRIES):
-                if (end := chunk.cleaned.rfind(word, 0, end)) < 0:
-                    break
-                before = chunk.cleaned[max(end - _LINE, 0) : end].rpartition(b"\n")[2]
-                line = (before + chunk.cleaned[end : end + _LINE].partition(b"\n")[0]).strip()
-                if _KILL_REPORT.search(line):
-                    self.killed = line.decode(errors="replace")
-                    return
+        self.killed = self.killed or _kill_report(chunk.cleaned)
+
+
+def _kill_report(text: bytes) -> str | None:
+    """Returns a line that reports a killed process. Plain searches from the end narrow down the lines to try."""
+    for word in (b"illed", b"SIGKILL", b"137"):
+        end = len(text)
+        for _ in range(_MOST_TRIES):
+            if (end := text.rfind(word, 0, end)) < 0:
+                break
+            before = text[max(end - _LINE, 0) : end].rpartition(b"\n")[2]
+            line = (before + text[end : end + _LINE].partition(b"\n")[0]).strip()
+            if _KILL_REPORT.search(line):
+                return line.decode(errors="replace")
+    return None

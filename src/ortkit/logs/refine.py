@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ortkit.catalog import api
+from ortkit.catalog.providers import FLAVOURS
 from ortkit.catalog.releases import Release, releases
 from ortkit.logs.lines import LineScanner
 from ortkit.logs.scan import Clue
@@ -18,7 +19,6 @@ from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.rules import occupancy
 
-_FLAVOURS = ("onnxruntime", *(f"onnxruntime-{name}" for name in ("gpu", "directml", "openvino", "training")))
 _IMPOSSIBLE_BYTES = 1 << 44
 
 
@@ -39,7 +39,7 @@ class LogContext:
 
     def __init__(self, hints: Sequence[Clue], lines: LineScanner) -> None:
         self._hints, self.packages, self.killed = hints, lines.packages, lines.killed
-        self.flavours = {name: v for name, v in self.packages.items() if name in _FLAVOURS and not v.endswith("+gpu")}
+        self.flavours = {name: v for name, v in self.packages.items() if name in FLAVOURS and not v.endswith("+gpu")}
 
     def hint(self, name: str) -> Clue | None:
         return next((hint for hint in self._hints if hint.code == name), None)

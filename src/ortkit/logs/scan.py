@@ -7,39 +7,23 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from ortkit.catalog import codes
 from ortkit.logs import text
 from ortkit.logs.signatures import SIGNATURES, LogSignature
 from ortkit.logs.text import Chunk, normalize
+from ortkit.records.problems import FindingKind
 
 _BEFORE, _AFTER, _CONTEXT = 300, 500, 1500
 """The context of a match, in normalized characters. No expression sees more, which keeps a scan linear."""
 _GAP = rb".{0,300}?"
 _MOST_VARIANTS, _MOST_TRIES = 6, 150
-_WORD = 8
 _PART = re.compile(r"\{((?:[^{}]|\{[0-9,]+\})+)\}|(\.\.\.)")
 _OURS = (b"onnxruntime", b"executionprovider", b"providerbridge", b"cudacall.cc", b"bfcarena", b"statusmessage")
 _OUR_IMPORT = (b"importonnxruntime", b"onnxruntimecapi", b"onnxruntime.capi", b"onnxruntimepybind11", b"libonnxruntime")
 _THEIRS = (
-    *(
-        b"tensorflowcore",
-        b"tensorflowpython",
-        b"dsoloader",
-        b"streamexecutor",
-        b"loaddynamiclibrary",
-        b"jaxlib",
-        b"paddle",
-        b"ctranslate2",
-    ),
-    *(
-        b"torch.cuda",
-        b"acceleratorerror",
-        b"runtimeerrorcudaerror",
-        b"runtimeerrorcudnnerror",
-        b"cupy",
-        b"ncclwarn",
-        b"errorwhileloading",
-    ),
-)
+    b"tensorflowcore tensorflowpython dsoloader streamexecutor loaddynamiclibrary jaxlib paddle ctranslate2"
+    b" torch.cuda acceleratorerror runtimeerrorcudaerror runtimeerrorcudnnerror cupy ncclwarn errorwhileloading"
+).split()
 _TRACEBACK_SIGNS = (b"sitepackages", b"distpackages", b"mostrecentcalllast")
 """Signs of a traceback, which would name onnxruntime if that had a part in it."""
 
@@ -54,6 +38,15 @@ class Clue(NamedTuple):
     @property
     def code(self) -> str:
         return self.signature.code
+
+    @property
+    def kind(self) -> FindingKind:
+        return codes.CODES[self.code]
+
+    @property
+    def may_be_for_want_of_memory(self) -> bool:
+        """Tells whether cuBLAS or cuDNN has failed, as they do on a full GPU without saying so."""
+        return self.kind is codes.GPU_CALL_FAILED and re.search(r"CU(BLAS|DNN\w*) failure", self.quote) is not None
 
     @property
     def message(self) -> str:
@@ -74,7 +67,6 @@ class Scanner:
         for signature in signatures:
             for phrase in map(_parsed, signature.phrases):
                 self._by_anchor.setdefault(phrase.anchor, []).append((signature, phrase))
-        self._words = {word for anchor in self._by_anchor for words in _words_by_alignment(anchor) for word in words}
         self._all_is_ours, self._chunks = all_is_ours, 0
         self._found: dict[LogSignature, dict[object, Clue]] = {}
 
@@ -84,18 +76,13 @@ class Scanner:
 
     def read(self, chunk: Chunk) -> None:
         self._chunks += 1
-        for anchor in self._anchors_in(chunk):
-            live = [phrase for phrase in self._by_anchor[anchor] if not self._has_enough(*phrase)]
-            for position in _occurrences(chunk, anchor) if live else ():
+        for anchor, phrases in self._by_anchor.items():
+            live = [phrase for phrase in phrases if not self._has_enough(*phrase)]
+            if not live:
+                continue
+            for position in _occurrences(chunk, anchor):
                 for signature, phrase in live:
                     self._check(chunk, position, signature, phrase)
-
-    def _anchors_in(self, chunk: Chunk) -> Iterator[bytes]:
-        """Rules most anchors out in one pass. Wherever a long one lies, it fills whole aligned 8-byte words."""
-        present = self._words.intersection(_words(chunk.normalized))
-        for anchor in self._by_anchor:
-            if any(present.issuperset(words) for words in _words_by_alignment(anchor)):
-                yield anchor
 
     def _has_enough(self, signature: LogSignature, phrase: _Phrase) -> bool:
         has_values = b"(?P<" in phrase.pattern or "(?P<" in phrase.spelling
@@ -120,7 +107,9 @@ class Scanner:
 
 def recognise(message: str, categories: tuple[str, ...] = ("import", "device")) -> Clue | None:
     """Returns the most telling match in an error that ONNX Runtime raised. Of symptoms, only a failed call counts."""
-    ranks = {s: rank for rank, s in enumerate(SIGNATURES) if s.category in categories or s.code == "gpu-call-failed"}
+    ranks = {
+        s: rank for rank, s in enumerate(SIGNATURES) if s.category in categories or s.code == codes.GPU_CALL_FAILED.code
+    }
     scanner = Scanner(ranks, all_is_ours=True)
     scanner.read(text.chunk(message.encode(errors="replace")))
     return min(scanner.clues, key=lambda clue: ranks[clue.signature], default=None)
@@ -134,15 +123,6 @@ def _parsed(phrase: str) -> _Phrase:
     inserts = [expression.encode() if expression else _GAP for expression in parts[1::3]]
     pattern = b"".join(re.escape(literal) + insert for literal, insert in zip(literals, [*inserts, b""]))
     return _Phrase(max(literals, key=len), pattern, spelling)
-
-
-def _words(data: bytes) -> Iterable[int]:
-    return memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
-
-
-@functools.cache
-def _words_by_alignment(anchor: bytes) -> list[list[int]]:
-    return [list(_words(anchor[start:])) for start in range(_WORD)]
 
 
 def _occurrences(chunk: Chunk, anchor: bytes) -> Iterator[int]:

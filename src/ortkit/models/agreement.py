@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy
@@ -30,6 +31,20 @@ class Error(NamedTuple):
 
 NONE = Error(0.0, 0.0, 0.0)
 TOTAL = Error(math.inf, math.inf, 1.0)
+
+
+def arrays_in(output: Any, with_keys: bool = False) -> Iterator[Any]:
+    """Yields the arrays of an output, which may be a tensor, a sequence, a map or an optional."""
+    if isinstance(output, Mapping):
+        keys = sorted(output)
+        if with_keys:
+            yield numpy.array(keys)
+        yield numpy.array([output[key] for key in keys])
+    elif isinstance(output, list):
+        for item in output:
+            yield from arrays_in(item, with_keys)
+    elif output is not None:
+        yield numpy.asarray(output)
 
 
 def measure(result: Any, reference: Any, tolerance: float = 0.0) -> Error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,9 +12,9 @@ import numpy
 
 from ortkit.errors import InputError
 from ortkit.models import files
-from ortkit.models.files import AnyPath
 from ortkit.onnx_file.graph import Dimension, Graph, Type
 from ortkit.runtime.binding.dtypes import ELEMENTS
+from ortkit.util.files import StrPath
 
 Feed = dict[str, Any]
 
@@ -23,7 +24,7 @@ UNNAMED = "arr_0"
 _ELEMENTS = {element.onnx_code: element for element in ELEMENTS}
 
 
-def read_feed(path: AnyPath, graph: Graph, partial: bool = False) -> Feed:
+def read_feed(path: StrPath, graph: Graph, partial: bool = False) -> Feed:
     """Returns a file's arrays as checked inputs of the graph. One with no name serves a graph that has one input."""
     feed, required = read_arrays(path), list(graph.required_inputs)
     if list(feed) == [UNNAMED] and UNNAMED not in graph.inputs and len(required) == 1:
@@ -32,14 +33,14 @@ def read_feed(path: AnyPath, graph: Graph, partial: bool = False) -> Feed:
     return feed
 
 
-def read_arrays(path: AnyPath) -> Feed:
+def read_arrays(path: StrPath) -> Feed:
     """Returns the arrays of a `.npz` or `.npy` file, contiguous and in native byte order. Raises `InputError`."""
     label = repr(os.fspath(path))
     with files.opened(path) as file:
         head = file.read(files.HEAD_BYTES)
         file.seek(0)
         if head.startswith(b"\x93NUMPY"):
-            return {UNNAMED: _read_array(file, label)}
+            return {UNNAMED: _read_array(file, os.fstat(file.fileno()).st_size, label)}
         if head.startswith(b"PK") and (arrays := _read_archive(file, label)):
             return arrays
     other = files.format_of(head)
@@ -101,16 +102,22 @@ def _read_archive(file: IO[bytes], label: str) -> Feed:
                 if member.endswith(".npy") and not member.startswith("__MACOSX/"):
                     name = member.removesuffix(".npy")
                     with archive.open(member) as content:
-                        arrays[name] = _read_array(content, f"{name!r} in {label}")
+                        arrays[name] = _read_array(content, archive.getinfo(member).file_size, f"{name!r} in {label}")
     except (zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
         raise InputError(f"{label} is cut short or damaged: {error}") from None
     return arrays
 
 
-def _read_array(file: IO[bytes], label: str) -> Any:
+def _read_array(file: IO[bytes], size: int, label: str) -> Any:
     try:
         array = numpy.lib.format.read_array(file, allow_pickle=False)
-    except Exception as error:  # NumPy lets those of its parser, its allocator and the decompressor through
+    except MemoryError as error:
+        # NumPy allocates what the header states before it reads, and names that in its error.
+        shape, dtype = getattr(error, "shape", ()), getattr(error, "dtype", None)
+        if dtype is None or math.prod(shape) * dtype.itemsize <= size:
+            raise
+        raise InputError(f"{label} is cut short or damaged: its header states more data than it holds") from None
+    except Exception as error:  # NumPy lets the errors of its parser and of the decompressor through
         if "allow_pickle" in str(error):
             raise InputError(f"{label} holds Python objects, which are never unpickled: save plain arrays") from None
         raise InputError(f"{label} is cut short or damaged: {' '.join(str(error).split())}") from None

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import stat
 from collections.abc import Iterator
-from typing import BinaryIO, Union
+from typing import BinaryIO
 
 from ortkit.errors import InputError
-
-AnyPath = Union[str, "os.PathLike[str]"]
+from ortkit.util.files import StrPath
 
 HEAD_BYTES = 512
 _LFS_POINTER = re.compile(rb"(?:\xef\xbb\xbf)?version https://(?:git-lfs|hawser)\.github\.com/spec/")
@@ -34,13 +34,13 @@ _FORMATS = {
 
 
 @contextlib.contextmanager
-def opened(path: AnyPath, label: str = "") -> Iterator[BinaryIO]:
+def opened(path: StrPath, label: str = "") -> Iterator[BinaryIO]:
     """Opens a regular file that has content of its own, or raises an `InputError` that calls it `label`."""
     label = label or repr(os.fspath(path))
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # to open a pipe could wait for ever
-            raise InputError(f"{label} is {'a folder, ' * stat.S_ISDIR(status.st_mode)}not a file")
+            raise InputError(f"{label} is {'a folder, ' if stat.S_ISDIR(status.st_mode) else ''}not a file")
         with open(path, "rb") as file:
             if not status.st_size:
                 raise InputError(f"{label} is empty")
@@ -52,6 +52,8 @@ def opened(path: AnyPath, label: str = "") -> Iterator[BinaryIO]:
         fault = "is a link to a file that does not exist" if os.path.islink(path) else "is missing: no such file"
         raise InputError(f"{label} {fault}") from None
     except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise MemoryError from None
         raise InputError(f"cannot read {label}: {error.strerror or error}") from None
 
 

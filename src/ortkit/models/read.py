@@ -6,12 +6,14 @@ import mmap
 import os
 import re
 
+from ortkit.catalog import codes
 from ortkit.errors import InputError
+from ortkit.logs.scan import recognise
 from ortkit.logs.text import gist
 from ortkit.models import files
-from ortkit.models.files import AnyPath
 from ortkit.onnx_file import protobuf
 from ortkit.onnx_file.graph import Model
+from ortkit.util.files import StrPath
 
 _GRAPH, _OPSETS, _LAST_FIELD = 7, 8, 40
 _NUMBERS_OF_A_MODEL = (1, 5)
@@ -23,7 +25,7 @@ _TOO_NEW = {
 }
 
 
-def read_model(path: AnyPath) -> Model:
+def read_model(path: StrPath) -> Model:
     """Returns a model's structure. Raises `InputError` unless the file and all its external data are whole."""
     model = read_structure(path)
     for location, least in model.external_files().items():
@@ -35,7 +37,7 @@ def read_model(path: AnyPath) -> Model:
     return model
 
 
-def read_structure(path: AnyPath) -> Model:
+def read_structure(path: StrPath) -> Model:
     """Returns a model's structure, with no look at its external data."""
     label = repr(os.fspath(path))
     with files.opened(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
@@ -46,16 +48,25 @@ def read_structure(path: AnyPath) -> Model:
             raise _damaged(label) from None
 
 
-def load_error(path: AnyPath, error: Exception, release: str) -> InputError:
-    """Names the fault for which ONNX Runtime, of that release, would not load a model that `read_model` accepts."""
+def load_error(path: StrPath, error: Exception, release: str) -> Exception:
+    """Returns the error to raise when ONNX Runtime, of that release, won't load a model that `read_model` accepts."""
     label = repr(os.fspath(path))
+    if is_out_of_memory(error):
+        return MemoryError(f"loading {label}: {message_of(error)}")
     for pattern, measure in _TOO_NEW.items():
         if found := re.search(pattern, str(error)):
             return InputError(
                 f"{label} is too new for ONNX Runtime {release}: it has {measure} {found['has']}, and that release"
-                f" reads up to {found['most']}. Upgrade ONNX Runtime, or export with a lower {measure} [model-too-new]"
+                f" reads up to {found['most']}. Upgrade ONNX Runtime, or export with a lower {measure}"
+                f" [{codes.MODEL_TOO_NEW.code}]"
             )
     return InputError(f"ONNX Runtime {release} cannot load {label}: {message_of(error)}")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Tells whether an error of Python's or of ONNX Runtime's reports a failed allocation."""
+    match = recognise(str(error), ("device", "model"))
+    return isinstance(error, MemoryError) or (match is not None and match.kind is codes.ALLOCATION_FAILED)
 
 
 def message_of(error: BaseException) -> str:

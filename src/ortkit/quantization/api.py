@@ -9,18 +9,19 @@ import os
 from pathlib import Path
 
 from ortkit.errors import InputError, OrtkitError
-from ortkit.models.files import AnyPath
-from ortkit.quantization import extras, memory, signals, sizes, storage
+from ortkit.quantization import extras, memory, storage
 from ortkit.quantization.report import QuantizationReport
 from ortkit.quantization.settings import COMPARED_SAMPLES, Method, Names, NodeFilter, QuantizeSettings, Scheme
 from ortkit.runtime import loading, provider_args
+from ortkit.util import signals
+from ortkit.util.files import StrPath
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def quantize(
-    model: AnyPath,
-    output: AnyPath,
+    model: StrPath,
+    output: StrPath,
     data: object = None,
     *,
     method: str | None = None,
@@ -28,8 +29,8 @@ def quantize(
     bins: int | None = None,
     device: str = "auto",
     max_memory: int | str | None = None,
-    ranges: AnyPath | None = None,
-    save_ranges: AnyPath | None = None,
+    ranges: StrPath | None = None,
+    save_ranges: StrPath | None = None,
     format: str = "qdq",
     activation_type: str = "int8",
     weight_type: str = "int8",
@@ -61,11 +62,11 @@ def quantize(
         raise InputError(f"--compare must be a number of samples, not {compare!r}")
     symmetry = symmetric_activations, symmetric_weights
     settings = QuantizeSettings(
-        method=None if (method, percentile, bins) == (None,) * 3 else Method.of(method, percentile, bins),
+        method=None if (method, percentile, bins) == (None, None, None) else Method.of(method, percentile, bins),
         scheme=Scheme(format, activation_type, weight_type, per_channel, reduce_range, *symmetry).checked(),
         node_filter=NodeFilter.of(op_types, exclude_op_types, nodes, exclude_nodes),
         device=device,
-        max_memory=None if max_memory is None else sizes.parse(max_memory),
+        max_memory=None if max_memory is None else memory.parse_size(max_memory),
         preprocess=preprocess,
         external_data=external_data,
         compare=int(compare),
@@ -76,7 +77,7 @@ def quantize(
     to_save = None if save_ranges is None else _file("--save-ranges", save_ranges)
     if destination.suffix.lower() == ".ort":
         raise InputError(f"the output is an ONNX model, which ONNX Runtime would not load from {destination.name!r}")
-    with signals.postponed():  # an import that is interrupted looks like a broken package
+    with signals.deferred():  # an import that is interrupted looks like a broken package
         _load_libraries(settings)
         from ortkit.quantization.job import Job, Paths
 

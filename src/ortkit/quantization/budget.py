@@ -13,7 +13,7 @@ import onnxruntime
 
 from ortkit.errors import InputError
 from ortkit.models import arrays
-from ortkit.quantization import graphs, histogram, memory, preparation, sizes, workspace
+from ortkit.quantization import graphs, histogram, memory, preparation
 from ortkit.quantization.external_weights import is_external
 from ortkit.quantization.observers import observing
 from ortkit.quantization.samples import Sample, Samples
@@ -63,11 +63,10 @@ class Budget:
 
     def overrun(self) -> list[str]:
         """Returns a note if the process has exceeded the limit."""
-        peak = memory.peak()
+        if (peak := memory.peak()) <= self._highest_excused:
+            return []
         reason = "an operator of this model needs memory that ortkit can't foresee"
-        return [f"The process took {sizes.as_limit(peak)} despite --max-memory: {reason}."] * (
-            peak > self._highest_excused
-        )
+        return [f"The process took {memory.format_size(peak)} despite --max-memory: {reason}."]
 
     def groups(self, model: Any, tensors: Sequence[str], are_fetched: bool) -> list[list[str]]:
         """Returns the tensors in as few groups as fit. Raises `InputError`, with the amount needed, if none do."""
@@ -77,10 +76,10 @@ class Budget:
         load = _Footprint.of(model, activations)
         if (peak := load.peak(max(costs.values(), default=0))) > self._room:
             needed, base, stored, live = map(
-                sizes.as_limit, (self._base + peak + _DRIFT, self._base, load.weights, load.live)
+                memory.format_size, (self._base + peak + _DRIFT, self._base, load.weights, load.live)
             )
             raise InputError(
-                f"this needs {'at least ' * (not is_exact)}{needed} of memory, which is more than --max-memory."
+                f"this needs {'' if is_exact else 'at least '}{needed} of memory, which is more than --max-memory."
                 f" The process starts with {base}, the weights take {stored}, and a sample's activations {live}"
             )
         groups: list[list[str]] = [[]]
@@ -148,9 +147,20 @@ def _live(graph: Any, activations: Mapping[str, int]) -> int:
         new = graphs.needs(node).union(node.output) - alive
         alive |= new
         total += sum(activations.get(name, 0) for name in new)
-        peak = max(peak, total + workspace.of(node, activations, shapes))
+        peak = max(peak, total + _kernel_bytes(node, activations, shapes))
         total -= sum(activations.get(name, 0) for name in node.output if name not in lasting)
     return peak
+
+
+def _kernel_bytes(node: Any, activations: Mapping[str, int], weights: Mapping[str, Sequence[int]]) -> int:
+    """Returns what a CPU kernel takes beyond its inputs and outputs. For subgraphs, that is all that they make."""
+    if shape := weights.get("".join(node.input[1:2])):
+        size = activations.get(node.input[0], 0)
+        if node.op_type == "ConvTranspose":  # for each place in the input, each output channel and place in the kernel
+            return int(size * math.prod(shape[1:]) / max(shape[0], 1))
+        if node.op_type in ("GRU", "LSTM", "RNN"):  # the gates of every step at once, and the states
+            return int(size * 1.5 * math.prod(shape[:-1]) / max(shape[-1], 1))
+    return sum(activations.get(name, 0) for inner in graphs.nested([node]) for name in inner.output)
 
 
 def _bytes(element: int, shape: Sequence[int]) -> int:

@@ -51,7 +51,9 @@ def calibrate(
     ranges: dict[str, Range] = {}
     for number, group in enumerate(groups, 1):
         observer = _Observer(model, group, method.can_clip, sessions, device)
-        for sample in samples.read("Calibrating" + f", pass {number} of {len(groups)}" * (len(groups) > 1)):
+        for sample in samples.read(
+            f"Calibrating, pass {number} of {len(groups)}" if len(groups) > 1 else "Calibrating"
+        ):
             observer.add(sample)
         for name, origin in wanted.items():
             if origin.tensor in observer.places:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from ortkit.models import agreement
 from ortkit.models.read import message_of
 from ortkit.quantization.report import OutputError
 from ortkit.quantization.samples import Sample
-from ortkit.quantization.sessions import Sessions, run
+from ortkit.quantization.sessions import Sessions, out_of_memory, run
 from ortkit.runtime.session import Session
 
 _BLOCK = 1 << 13
@@ -38,7 +38,7 @@ def compare(
     try:
         session = Session(str(quantized), sessions.options("ENABLE_ALL"), device=reference.device)
     except Exception as error:
-        raise _unusable(message_of(error)) from error
+        raise out_of_memory(error) or _unusable(message_of(error)) from error
     totals, count = {value.name: _ErrorSum() for value in original.graph.output}, 0
     for sample in samples:
         expected = run(reference, list(totals), sample)
@@ -65,7 +65,7 @@ class _ErrorSum:
         self._elements, self._has_floats = 0, False
 
     def add(self, result: Any, reference: Any) -> None:
-        ours, theirs = list(_arrays(result)), list(_arrays(reference))
+        ours, theirs = list(agreement.arrays_in(result)), list(agreement.arrays_in(reference))
         self._has_floats |= any(array.dtype.kind == "f" for array in theirs)
         self._elements += sum(array.size for array in theirs)
         if [array.shape for array in ours] != [array.shape for array in theirs]:
@@ -93,14 +93,3 @@ def _norm(values: Any) -> float:
     if values.dtype.kind not in "biuf":
         return 0.0
     return math.sqrt(numpy.square(values[numpy.isfinite(values)], dtype="float64").sum())
-
-
-def _arrays(output: Any) -> Iterator[Any]:
-    """An output may also be a sequence, a map, or an optional that is absent."""
-    if isinstance(output, Mapping):
-        yield numpy.array([output[key] for key in sorted(output)])
-    elif isinstance(output, list):
-        for item in output:
-            yield from _arrays(item)
-    elif output is not None:
-        yield numpy.asarray(output)

@@ -95,7 +95,8 @@ def save(model: Any, path: Path, external_data: bool) -> list[Path]:
             writer = _DataFileWriter(file)
             for tensor in graphs.stored_tensors(model):
                 writer.take_own(tensor)
-            written += [storage.data_file(path)] if file.tell() else []
+            if file.tell():
+                written.append(storage.data_file(path))
     with open(path, "wb") as file:
         file.writelines(_serialized(model))
     return written

@@ -25,6 +25,8 @@ def imported(module: str) -> Any:
     """Imports a module, or says what to install. ONNX Runtime's wheels don't declare all that its tools import."""
     try:
         return importlib.import_module(module)
+    except MemoryError:
+        raise
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
             require(module, [error.name])

@@ -45,7 +45,9 @@ def tensors_at(node: Any) -> list[str]:
 
 def subgraphs(node: Any) -> Iterator[Any]:
     for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
 
 
 def nested(nodes: Iterable[Any]) -> Iterator[Any]:
@@ -77,7 +79,9 @@ def stored_tensors(model: Any) -> Iterator[Any]:
     yield from model.graph.initializer
     for node in (*nodes, *nested(nodes)):
         for attribute in node.attribute:
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
         for graph in subgraphs(node):
             yield from graph.initializer
 

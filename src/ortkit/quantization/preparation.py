@@ -13,8 +13,7 @@ from ortkit.errors import InputError
 from ortkit.models.read import message_of
 from ortkit.quantization import extras, graphs, observers
 from ortkit.quantization.external_weights import is_external
-from ortkit.quantization.quiet import quiet
-from ortkit.quantization.sessions import Sessions
+from ortkit.quantization.sessions import Sessions, silence_logging
 from ortkit.quantization.settings import Scheme
 from ortkit.standalone.providers import release_of
 
@@ -51,6 +50,8 @@ def preprocessed(model: Any, sessions: Sessions, notes: list[str]) -> Any:
     """Returns the model after the steps of `quant_pre_process`, which itself copies the weights and can litter."""
     try:
         model = _with_symbolic_shapes(model)
+    except MemoryError:
+        raise
     except Exception:
         notes.append("Symbolic shape inference can't follow this model, so pre-processing went on without it.")
     if "float16" in graphs.float_activations(model.graph).values():
@@ -96,6 +97,8 @@ def _inlined(model: Any, notes: list[str]) -> Any:
         return model
     try:
         return importlib.import_module("onnx.inliner").inline_local_functions(model)
+    except MemoryError:
+        raise
     except Exception:
         notes.append(
             f"The nodes in the model's own functions stay in float, as onnx {onnx.__version__} can't inline them."
@@ -128,6 +131,8 @@ def _least_opset(model: Any, scheme: Scheme) -> tuple[int, str]:
 def converted(model: Any, opset: int, purpose: str) -> Any:
     try:
         result = onnx.version_converter.convert_version(model, opset)
+    except MemoryError:
+        raise
     except Exception as error:
         raise InputError(
             f"{purpose} needs opset {opset}, and onnx can't convert the model from {graphs.opset(model)}:"
@@ -153,7 +158,7 @@ def _with_symbolic_shapes(model: Any) -> Any:
         if dimension.dim_param and not dimension.dim_param.isidentifier():  # SymPy evaluates text that reaches it
             dimension.ClearField("dim_param")
     inference = extras.imported(SYMBOLIC_INFERENCE).SymbolicShapeInference(2**31 - 1, False, False, 0)
-    with quiet():
+    with silence_logging():
         inference._preprocess(model)
         is_complete = False
         while inference.run_:

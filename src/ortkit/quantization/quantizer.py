@@ -18,8 +18,8 @@ from onnxruntime.quantization.quant_utils import QuantizationMode, QuantType, ad
 from ortkit.errors import InputError, OrtkitError
 from ortkit.logs.text import gist
 from ortkit.quantization import graphs
-from ortkit.quantization.quiet import quiet
 from ortkit.quantization.ranges import Range
+from ortkit.quantization.sessions import silence_logging
 from ortkit.quantization.settings import Scheme
 from ortkit.standalone.providers import release_of
 
@@ -60,7 +60,7 @@ def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | Non
     kind = _QUANTIZERS[scheme.format]
     add_infer_metadata(model)  # or it would infer the shapes again, through a copy on disk
     try:
-        with quiet():
+        with silence_logging():
             result = kind(**{name: arguments[name] for name in inspect.signature(kind).parameters}).quantize_model()
     except MemoryError:
         raise

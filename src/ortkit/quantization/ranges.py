@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +10,12 @@ from typing import Any, NamedTuple
 from ortkit.errors import InputError
 from ortkit.models import files
 from ortkit.quantization.settings import Method
-from ortkit.util import documents
+from ortkit.util.documents import DocumentType
+from ortkit.util.files import MIB
 
 Range = tuple[float, float]
 
-_KIND, _FORMAT = "ortkit ranges", 1
-_LARGEST_FILE = 256 << 20
+_DOCUMENT = DocumentType("ortkit ranges", 1, 256 * MIB, "is not a file made by --save-ranges")
 _LARGEST_FLOAT32 = (2 - 2**-23) * 2**127
 
 
@@ -39,19 +38,15 @@ def fingerprint(model_files: Iterable[Path]) -> str:
 
 def save(ranges: Ranges, path: Path, model: str) -> None:
     method, percentile, bins = ranges.method
-    head = {"kind": _KIND, "format": _FORMAT, "model": model, "method": method, "percentile": percentile, "bins": bins}
-    document = {**head, "samples": ranges.samples, "tensors": ranges.tensors}
-    path.write_text(json.dumps(document, indent=1) + "\n", encoding="ascii")
+    head = {"model": model, "method": method, "percentile": percentile, "bins": bins}
+    path.write_bytes(_DOCUMENT.dumps({**head, "samples": ranges.samples, "tensors": ranges.tensors}))
 
 
 def load(path: Path, model: str) -> Ranges:
     """Returns the saved ranges. Raises `InputError` unless they are for the model with that fingerprint."""
     label = repr(str(path))
-    with files.opened(path) as file:
-        document = documents.parse(file.read(min(path.stat().st_size, _LARGEST_FILE)), str(path))
-    if document.get("kind") != _KIND:
-        raise InputError(f"{label} is not a file made by --save-ranges")
-    documents.check_format(document, str(path), _FORMAT)
+    with files.opened(path):  # for its checks, and to turn an OSError into an InputError
+        document = _DOCUMENT.load(str(path))
     if document.get("model") != model:
         raise InputError(
             f"{label} has the ranges of another model, or of other weights: calibrate this one with --data"

@@ -75,8 +75,9 @@ class Samples:
 
     def kept(self) -> Iterator[Sample]:
         """Returns a few samples from all over the data, and the same ones on every run."""
-        for _ in () if self.count else self.read("Choosing"):
-            pass
+        if not self.count:
+            for _ in self.read("Choosing"):
+                pass
         return (self._load(*entry) for entry in self._with_bar(list(self._kept.values()), "Comparing"))
 
     def largest(self) -> Iterator[Sample]:
@@ -105,7 +106,7 @@ class Samples:
         unread = [path.name for path in inner if any(path.glob("*.np[yz]"))]
         remark = f"samples in its folders ({arrays.quoted(unread, 3)}) are not read"
         if not found:
-            raise InputError(f"{str(folder)!r} has no .npz or .npy files" + f", and {remark}" * bool(unread))
+            raise InputError(f"{str(folder)!r} has no .npz or .npy files" + (f", and {remark}" if unread else ""))
         if unread:
             self.notes.append(f"Only the files of {str(folder)!r} itself count: {remark}.")
         return found

@@ -73,7 +73,8 @@ def masks(graph: Any, extents: Mapping[str, Range]) -> set[str]:
         if name in extents and extents[name][0] > _MASKS_A_SOFTMAX:
             continue
         found.add(name)
-        pending += makers.pop(name).input if name in makers else []
+        if name in makers:
+            pending += makers.pop(name).input
     return found.intersection(extents)
 
 

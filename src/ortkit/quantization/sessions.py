@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +15,7 @@ import numpy
 import onnxruntime
 
 from ortkit.errors import InputError, OrtkitError
-from ortkit.logs.scan import recognise
-from ortkit.models.read import load_error, message_of
+from ortkit.models.read import is_out_of_memory, load_error, message_of
 from ortkit.quantization.samples import Sample
 from ortkit.runtime import loading, provider_args
 from ortkit.runtime.session import Session
@@ -57,7 +60,7 @@ class Sessions:
         except OrtkitError:
             raise
         except Exception as error:
-            raise _out_of_memory(error) or load_error(self._original, error, onnxruntime.__version__) from None
+            raise out_of_memory(error) or load_error(self._original, error, onnxruntime.__version__) from None
 
 
 def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list[Any]:
@@ -69,12 +72,31 @@ def run(session: Session, outputs: Sequence[str] | None, sample: Sample) -> list
         raise
     except Exception as error:
         failure = f"the model fails on {sample.label}: {message_of(error)}"
-        raise _out_of_memory(error) or InputError(failure) from None
+        raise out_of_memory(error) or InputError(failure) from None
     return results
 
 
-def _out_of_memory(error: Exception) -> OrtkitError | None:
-    clue = recognise(str(error), ("device", "model"))
-    if isinstance(error, MemoryError) or (clue and clue.code == "allocation-failed"):
+def out_of_memory(error: Exception) -> OrtkitError | None:
+    """Returns the error to raise for a failed allocation, or None for any other failure."""
+    if is_out_of_memory(error):
         return OrtkitError(f"out of memory: use smaller samples, or give --max-memory ({message_of(error)})")
     return None
+
+
+@contextlib.contextmanager
+def silence_logging() -> Iterator[None]:
+    """Silences ONNX Runtime's Python tools. They log to the root logger, which must not gain a handler by it."""
+    loggers = logging.getLogger(), logging.getLogger("onnxruntime.tools.symbolic_shape_infer")
+
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
+        return not record.pathname.startswith(os.path.dirname(onnxruntime.__file__))
+
+    with warnings.catch_warnings(), contextlib.ExitStack() as restore:
+        warnings.simplefilter("ignore")
+        placeholder = logging.NullHandler()
+        loggers[0].addHandler(placeholder)
+        restore.callback(loggers[0].removeHandler, placeholder)
+        for logger in loggers:
+            logger.addFilter(is_from_elsewhere)
+            restore.callback(logger.removeFilter, is_from_elsewhere)
+        yield

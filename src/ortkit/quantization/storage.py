@@ -1,4 +1,4 @@
-"""Where a run writes: a scratch folder, and results that appear whole or not at all."""
+"""Manages where a run writes: a scratch folder, and results that appear whole or not at all."""
 
 from __future__ import annotations
 
@@ -10,19 +10,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ortkit.errors import InputError, OrtkitError
-from ortkit.quantization import signals
+from ortkit.util import signals
+from ortkit.util.files import rename_all
 
 
 @contextlib.contextmanager
 def scratch(parent: Path | None = None) -> Iterator[Path]:
     folder = None
     try:
-        with signals.postponed():
+        with signals.deferred():
             folder = Path(tempfile.mkdtemp(prefix=".ortkit-" if parent else "ortkit-", dir=parent)).absolute()
         yield folder
     finally:
         if folder:
-            with signals.postponed():
+            with signals.deferred():
                 shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -37,7 +38,7 @@ def check_destinations(destinations: Sequence[Path], inputs: Iterable[Path]) -> 
         if places.count(place) > 1:
             raise InputError(f"{str(path)!r} would be written twice: give each result a name of its own")
         if os.path.exists(path) and not path.is_file():
-            raise InputError(f"cannot write {str(path)!r}: it is {'a folder, ' * path.is_dir()}not a file")
+            raise InputError(f"cannot write {str(path)!r}: it is {'a folder, ' if path.is_dir() else ''}not a file")
     existing = [path for path in destinations if os.path.exists(path)]
     for source in inputs:
         for path in existing:
@@ -63,15 +64,7 @@ def publish(files: Sequence[Path], folder: Path) -> None:
             names = [file.name for file in files]
             in_the_way = [name for name in names if len(names) > 1 and os.path.lexists(folder / name)]
             moves = [(folder / name, old / name) for name in in_the_way]
-            with signals.postponed():
-                _move_all_or_none(moves + [(new / name, folder / name) for name in reversed(names)])
+            with signals.deferred():
+                rename_all(moves + [(new / name, folder / name) for name in reversed(names)])
     except OSError as error:
         raise OrtkitError(f"cannot write {str(folder / files[0].name)!r}: {error.strerror}") from None
-
-
-def _move_all_or_none(moves: Sequence[tuple[Path, Path]]) -> None:
-    with contextlib.ExitStack() as undo:
-        for source, destination in moves:
-            os.replace(source, destination)
-            undo.callback(os.replace, destination, source)
-        undo.pop_all()
