@@ -4,8 +4,10 @@ import copy
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
+import venv
 
 import pytest
 from hypothesis import given, settings
@@ -50,9 +52,10 @@ def test_json_has_the_promised_fields(doctor):
     assert set(document["findings"][0]) == {"code", "severity", "message", "evidence", "remedy", "advice"}
 
 
-def test_diagnose_gives_what_the_command_prints(doctor):
-    printed = json.loads(doctor("--python", sys.executable, "--json")[1])
-    assert ortkit.diagnose(sys.executable).as_dict() == printed
+def test_diagnose_gives_what_the_command_prints(doctor, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    printed = json.loads(doctor("--python", tmp_path, "--json")[1])
+    assert ortkit.diagnose(tmp_path).as_dict() == printed
     assert printed["findings"][0]["code"] == "not-installed"
 
 
@@ -69,6 +72,51 @@ def test_colour_only_on_a_terminal():
     assert b"\x1b[" in on_a_terminal()
     assert b"\x1b" not in on_a_terminal(NO_COLOR="1")
     assert "\x1b" not in run(*command).stdout
+
+
+PRINTING = {
+    "--help": 0,
+    "doctor --help": 0,
+    f"doctor --from '{recorded.PATH}' --verbose": 1,
+    "plan --platform linux-x86_64 --python-version 3.12 --assume-driver 580.95.05 --json": 0,
+    f"explain '{__file__}'": 0,
+}
+
+
+def in_a_shell(arguments, unbuffered="", stdout=None):
+    command = ["sh", "-c", f'"$0" -m ortkit {arguments}', sys.executable]
+    variables = {**clean_variables(), "PYTHONUNBUFFERED": unbuffered}
+    result = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True, env=variables, timeout=60)
+    return result.returncode, result.stderr
+
+
+@pytest.mark.parametrize("arguments", PRINTING, ids=lambda arguments: arguments[:13])
+def test_a_closed_stdout_leaves_the_status_and_a_lost_reader_gives_that_of_sigpipe(arguments):
+    assert in_a_shell(f"{arguments} >&-") == (PRINTING[arguments], "")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        assert in_a_shell(arguments, stdout=pipe) == (141, "")
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("arguments", PRINTING, ids=lambda arguments: arguments[:13])
+def test_a_full_stdout_is_one_line(arguments, unbuffered):
+    message = "ortkit: cannot write to standard output: No space left on device\n"
+    assert in_a_shell(f"{arguments} >/dev/full", unbuffered) == (2, message)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+def test_a_stderr_that_fails_leaves_the_status_and_stdout_alone(redirection, capfd):
+    assert in_a_shell(f"doctor --frobnicate {redirection}") == (2, "")
+    assert capfd.readouterr().out == ""
+
+
+def test_running_out_of_memory_is_one_line(doctor, monkeypatch):
+    monkeypatch.setattr(json, "loads", lambda content: bytes(1 << 62))
+    assert doctor("--from", recorded.PATH) == (1, "", "ortkit: out of memory\n")
 
 
 def test_markdown_masks_the_home_folder_and_the_user():
@@ -93,9 +141,9 @@ def test_text_from_a_machine_never_drives_the_terminal(tmp_path):
     [
         (["--python", "/no/such/python"], "does not exist"),
         (["--python", ""], "does not exist"),
-        (["--python", "/proc"], "no working Python"),
+        (["--python", os.path.dirname(__file__)], "no working Python"),
         (["--python", __file__], "cannot start"),
-        (["--python", "/bin/true"], "not a working Python"),
+        (["--python", shutil.which("true")], "not a working Python"),
         (["--assume-driver", "12.4"], "not a driver version"),
         (["--assume-driver", ""], "not a driver version"),
         (["--assume-gpu", "potato"], "unknown GPU"),
@@ -106,7 +154,7 @@ def test_text_from_a_machine_never_drives_the_terminal(tmp_path):
         (["--frobnicate"], "unrecognized"),
         (["--from", "/no/such/file"], "cannot read"),
         (["--from", "/"], "cannot read"),
-        (["--from", "/dev/zero"], "valid JSON"),
+        (["--from", "/dev/zero"], "larger than the limit of 16 MiB"),
         (["--from", recorded.PATH, "--provider", "webgpu"], "recorded for cuda"),
         (["--from", recorded.PATH, "--save", "/no/such/file"], "cannot write"),
         (["--from", recorded.PATH, "--save", "/"], "cannot write"),

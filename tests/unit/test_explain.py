@@ -1,3 +1,4 @@
+import gzip
 import json
 import re
 import textwrap
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ortkit
+from ortkit.catalog.providers import FLAVOURS, PLUGINS
 from ortkit.cli import main
 from ortkit.logs import text
 from ortkit.runtime.loading import annotated
@@ -150,6 +152,18 @@ def test_a_missing_name_is_looked_up_however_it_arrives(damage):
     assert "added in 1.18.0" in ortkit.explain(DAMAGE[damage](log))[0].message
 
 
+@pytest.mark.parametrize("flavour", sorted(FLAVOURS - {"onnxruntime"}))
+def test_a_double_install_is_found_with_every_flavour(flavour):
+    assert codes(f"onnxruntime==1.23.2\n{flavour}==1.23.2\n") == ["double-install"]
+    assert codes(f"Successfully installed onnxruntime-1.23.2 {flavour.replace('-', '_')}-1.23.2") == ["double-install"]
+    assert codes(f"{flavour}==1.23.2\n") == []
+
+
+@pytest.mark.parametrize("plugin", sorted(PLUGINS))
+def test_a_plugin_beside_a_build_is_no_double_install(plugin):
+    assert codes(f"onnxruntime==1.23.2\n{plugin}==0.1.0\n") == []
+
+
 def test_repeats_and_consequences_are_folded():
     cause, effect = (
         "onnxruntime: libcudnn.so.9: cannot open shared object\n",
@@ -184,8 +198,9 @@ def test_any_bytes_are_explained_or_refused_and_never_drive_a_terminal(parts):
         (b" \r\n", 2, "empty"),
         (b"\x7fELF" + FAILURE.encode(), 2, "binary"),
         (bytes(range(256)) * 9, 2, "binary"),
+        (gzip.compress(FAILURE.encode(), mtime=0), 2, "binary"),
     ],
-    ids=["fault", "sound", "empty", "ELF", "bytes"],
+    ids=["fault", "sound", "empty", "ELF", "bytes", "gzip"],
 )
 def test_the_command(tmp_path, capsys, content, status, words):
     (tmp_path / "log").write_bytes(content)

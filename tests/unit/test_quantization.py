@@ -110,6 +110,13 @@ def test_ranges_that_cannot_serve_are_refused(tmp_path, change, message):
         ranges.load(tmp_path / "ranges", document["model"])
 
 
+def test_ranges_beyond_the_size_limit_are_refused(tmp_path):
+    with open(tmp_path / "ranges", "wb") as file:
+        file.truncate((256 << 20) + 1)
+    with pytest.raises(InputError, match="larger than the limit of 256 MiB"):
+        ranges.load(tmp_path / "ranges", "")
+
+
 SCALAR = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "1", "entropy"])
 ANY_JSON = SCALAR | st.fixed_dictionaries({"x": SCALAR | st.lists(SCALAR, max_size=3)})
 
@@ -203,6 +210,7 @@ def test_a_model_is_never_seen_with_another_s_data(tmp_path, monkeypatch, failin
     assert sorted(os.listdir(tmp_path / "old")) == names
 
 
+@pytest.mark.linux
 def test_resident_memory_follows_an_allocation():
     before, block = memory.resident(), numpy.ones(64 << 20, "uint8")
     assert memory.resident() - before == pytest.approx(block.nbytes, rel=0.2)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ortkit.catalog import load
 from ortkit.util.versions import numbers
+
+_IN_COMPAT = tuple(
+    f"onnxruntime.transformers.io_binding_helper.{name}" for name in ("GpuBindingManager", "GpuBinding", "CudaSession")
+)
 
 
 class Lifetime(NamedTuple):
@@ -39,3 +43,11 @@ def lifetime_of(dotted: str) -> Lifetime | None:
     while dotted and dotted not in lifetimes():
         dotted = dotted.rpartition(".")[0]
     return lifetimes().get(dotted)
+
+
+def other_ways(dotted: str, version: str | None) -> Iterator[str]:
+    """Yields the ways to run a script that needs a missing name, short of changing the release."""
+    if dotted in _IN_COMPAT:
+        yield f"change the import to `from ortkit.compat import {dotted.rpartition('.')[2]}`, for any release"
+    tag = f"`git checkout v{version.partition('+')[0]}`" if version else "check out the tag of your release"
+    yield f"if the script is from ONNX Runtime's repository, {tag} there"

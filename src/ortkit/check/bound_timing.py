@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from ortkit.check.report import CheckReport
-from ortkit.errors import BindingError
 from ortkit.models.arrays import Feed
 from ortkit.models.read import message_of
 from ortkit.runtime.binding import dtypes, memory
 from ortkit.runtime.binding.adapters import NUMPY, ORTVALUE
 from ortkit.runtime.binding.binding import Binding
 from ortkit.runtime.binding.engine import Engine
+from ortkit.runtime.binding.graph_capture import CaptureUnsupportedError
 from ortkit.runtime.binding.views import HOST, WEBGPU
 
 
@@ -21,11 +21,11 @@ class BoundCall:
         self._feed = dict(feed)
         self._outputs: dict[str, Any] = {}
         for name, array in feed.items():
-            if (home := engine.input_homes.get(name, engine.place)) != HOST:
-                self._feed[name] = ORTVALUE.wrap(memory.duplicate(NUMPY.view(array), home), None)
+            if (device := engine.input_devices.get(name, engine.device)) != HOST:
+                self._feed[name] = ORTVALUE.wrap(memory.duplicate(NUMPY.view(array), device), None)
         # A call on WebGPU returns with its work still queued. To read one number back waits for all of that.
-        places = (WEBGPU, HOST) if engine.place == WEBGPU else ()
-        self._fence = [memory.at(place).allocate((1,), dtypes.named("float32")) for place in places]
+        devices = (WEBGPU, HOST) if engine.device == WEBGPU else ()
+        self._fence = [memory.at(device).allocate((1,), dtypes.named("float32")) for device in devices]
 
     def __call__(self) -> None:
         self._outputs = self._binding(self._feed)
@@ -39,7 +39,7 @@ class BoundCall:
 
 def why_not_timed(error: Exception, report: CheckReport) -> str:
     """Returns why a model can't be bound or captured, in a few words."""
-    if isinstance(error, BindingError) and error.expected.startswith("a provider"):
+    if isinstance(error, CaptureUnsupportedError):
         return f"{report.device} captures no graphs in ONNX Runtime {report.onnxruntime}"
     if report.cpu_nodes and "have not been partitioned" in str(error):
         return "a graph can't hold the nodes that are left on the CPU"

@@ -7,16 +7,12 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from ortkit.check import child_main
 from ortkit.check.report import CALL_MODES, CheckReport, CheckRequest
-from ortkit.collect.host import read_host
 from ortkit.errors import InputError, OrtkitError
 from ortkit.logs.text import gist
-from ortkit.records.findings import Finding
-from ortkit.remedies.shells import CMD, POSIX, POWERSHELL, Dialect
 from ortkit.util import processes, signals
 
 
@@ -36,26 +32,13 @@ def check(request: CheckRequest, python: str, seconds: float) -> CheckReport:
     if isinstance(last, InputError):
         raise last
     step, report = last
-    report.findings = tuple(_with_this_ortkit(finding, python) for finding in report.findings)
     if step:
-        for mode in (mode for mode in CALL_MODES if mode not in report.timings):
-            report.untimed.setdefault(mode, f"while {step}, the process {death}")
+        for mode in CALL_MODES:
+            if mode not in report.timings:
+                report.untimed.setdefault(mode, f"while {step}, the process {death}")
         if "run" not in report.timings:  # from then on, the answer stands without the remaining timings
             report.error = f"While {step}, the process {death}."
     return report
-
-
-def _with_this_ortkit(finding: Finding, python: str) -> Finding:
-    """The child takes its own Python for the one that has ortkit, which is only lent to it."""
-    ours = read_host().ortkit
-
-    def mended(remedy: str, dialect: Dialect) -> str:
-        return remedy.replace(dialect.command(python, "-m", "ortkit"), dialect.command(*ours))
-
-    remedy = mended(finding.remedy, POWERSHELL if sys.platform == "win32" else POSIX)
-    return replace(
-        finding, remedy=remedy, remedy_for_cmd=finding.remedy_for_cmd and mended(finding.remedy_for_cmd, CMD)
-    )
 
 
 def _run(python: str, folder: Path, seconds: float) -> str:

@@ -30,9 +30,11 @@ def _journal_entries(folder: Path) -> Iterator[object]:
     """Yields each step as it begins, with the report so far. The last has no name, or is an `InputError`."""
     from ortkit.check.report import CheckReport
     from ortkit.errors import DeviceError, InputError, OrtkitError
+    from ortkit.remedies import shells
     from ortkit.runtime import loading, provider_args
 
     request = pickle.loads((folder / REQUEST).read_bytes())
+    shells.LAUNCHER.set(request.launcher)
     report = CheckReport(request.model, request.device)
     try:
         yield "importing ONNX Runtime", report

@@ -30,6 +30,8 @@ class CheckRequest(NamedTuple):
     seconds: float
     """The time to spend on timing each mode."""
     functions: tuple[Graph, ...] = ()
+    launcher: tuple[str, ...] = ("ortkit",)
+    """The words that start ortkit, for remedies. The child's own Python need not have it."""
 
 
 class Input(NamedTuple):

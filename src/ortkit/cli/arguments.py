@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import sys
 import sysconfig
 from collections.abc import Callable
 
 from ortkit.catalog.providers import DEVICES, parse_device
-from ortkit.collect.gather import DEFAULT_SECONDS, Target, gather
-from ortkit.collect.options import Assumptions, examine
+from ortkit.collect.gather import DEFAULT_SECONDS
+from ortkit.collect.options import Assumptions, examine_for_planning
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Request
@@ -81,36 +80,25 @@ def add_another_machine(parser: argparse.ArgumentParser) -> None:
         group.add_argument(name, metavar="VERSION", type=version, help=f"a system {title} that the plan must use")
 
 
-def environment(options: argparse.Namespace, python: str | None) -> Facts:
-    """Returns the target's facts, less a file in the working folder that hides a package: no wheel cures that."""
-    assumptions, provider = Assumptions(options.assume_driver, options.assume_gpu), nvidia_provider(options)
-    facts = examine(python, provider, True, options.timeout)
-    here = facts.interpreter
-    in_folder = [module for module in here.modules if os.path.dirname(module.path) == here.folder]
-    if (in_folder or (facts.probe and facts.probe.shadows)) and not here.folder.endswith("-packages"):
-        elsewhere = tuple(entry for entry in here.path if entry != here.folder)
-        facts = gather(Target(here.executable, elsewhere), provider, True, options.timeout)
-    return assumptions.apply(facts)
-
-
 def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     """Returns the facts of the environment, or of the machine that the options describe, and the solver's request."""
     from ortkit.planning import candidates, synthetic_facts  # the doctor shares this module, and is quicker without
 
+    assumptions, provider = Assumptions(options.assume_driver, options.assume_gpu), nvidia_provider(options)
     request = Request(options.cuda, options.cudnn, feed=options.feed)
     python = options.python_version and re.sub(r"^(3\.\d+)\.\d+", r"\1", options.python_version)
     described = (options.platform, python, options.glibc)
     defaults = (_own_platform(), "{}.{}".format(*sys.version_info), _USUAL_GLIBC)
     if options.python is not None or not any((*described, request.cuda, request.cudnn)):
-        facts = environment(options, options.python)
+        facts = assumptions.apply(examine_for_planning(options.python, provider, options.timeout))
         defaults = (facts.interpreter.platform, candidates.python_tag(facts), facts.interpreter.glibc or _USUAL_GLIBC)
         if all(given in (None, actual) for given, actual in zip(described, defaults)):
             return facts, request
     if options.platform not in (None, defaults[0]):
         defaults = (*defaults[:2], _USUAL_GLIBC)
     platform, python, glibc = (given or default for given, default in zip(described, defaults))
-    facts = synthetic_facts.described(parse_device(nvidia_provider(options)).name, platform, python, glibc)
-    return Assumptions(options.assume_driver, options.assume_gpu).apply(facts), request
+    facts = synthetic_facts.described(parse_device(provider).name, platform, python, glibc)
+    return assumptions.apply(facts), request
 
 
 def nvidia_provider(options: argparse.Namespace) -> str:

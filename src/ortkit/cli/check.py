@@ -11,6 +11,7 @@ from ortkit.check import advice, child
 from ortkit.check.report import CheckRequest, Shape
 from ortkit.cli import arguments, check_report, render
 from ortkit.collect.gather import DEFAULT_SECONDS
+from ortkit.collect.host import read_host
 from ortkit.collect.options import introduce
 from ortkit.errors import InputError
 from ortkit.models.read import read_model
@@ -57,7 +58,14 @@ def run(options: argparse.Namespace) -> int:
     shapes = _shapes(options.shape)
     model = read_model(options.model)
     request = CheckRequest(
-        options.model, model.graph, options.device, shapes, options.inputs, options.seconds, model.functions
+        options.model,
+        model.graph,
+        options.device,
+        shapes,
+        options.inputs,
+        options.seconds,
+        model.functions,
+        read_host().ortkit,
     )
     if sys.stderr.isatty():
         print("Checking: that takes seconds or, for a large model, minutes.", file=sys.stderr)

@@ -6,41 +6,33 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
-from ortkit.catalog.codes import CODES
+from ortkit.catalog import codes
 from ortkit.logs import text
+from ortkit.logs.context import LogContext, LogFinding
+from ortkit.logs.hints import HINTS
 from ortkit.logs.lines import LineScanner
-from ortkit.logs.refine import LogContext, LogFinding, refined
+from ortkit.logs.phrases import Category
+from ortkit.logs.refine import refined
 from ortkit.logs.scan import Clue, Scanner
-from ortkit.logs.signatures import Category
+from ortkit.logs.signatures import SIGNATURES
+from ortkit.records.evidence import row, rows
 from ortkit.records.findings import Finding, Severity
-from ortkit.rules.evidence import Remedy, finding, row, rows
+from ortkit.records.problems import Problem, Remedy
+from ortkit.remedies import shells
 from ortkit.util.text import printable
-
-_STOP_THE_IMPORT = {"windows-import-dll-failed", "system-libc-too-old", "executable-stack", "numpy-abi"}
-_FOLLOWS_FROM = {
-    "api-missing": {*_STOP_THE_IMPORT, "shadowed-module", "gutted-install", "package-files-mixed"},
-    "package-files-mixed": {*_STOP_THE_IMPORT, "cuda-lib-missing", "cudnn-missing"},
-    "gutted-install": {"shadowed-module"},
-    "not-installed": {"no-wheel-for-platform", "shadowed-module"},
-    "cpu-build-active": {"double-install"},
-    "cudnn-sublibrary-failed": {"zlibwapi-missing", "mixed-cuda-libs"},
-    "cuda-lib-missing": {"cudnn-sublibrary-failed"},
-    "driver-too-old": {"no-driver"},
-}
-"""Beside any of its causes, a code is only evidence. So is every symptom beside an earlier kind."""
 
 
 def explain(blocks: Iterable[bytes]) -> tuple[Finding, ...]:
     """Returns the log's findings, root cause first. Raises `InputError` if it is empty, or is not text."""
-    scanner, lines = Scanner(), LineScanner()
+    scanner, lines = Scanner([*SIGNATURES, *HINTS]), LineScanner()
     for chunk in text.chunks(blocks):
         scanner.read(chunk)
         lines.read(chunk)
     clues = scanner.clues
     context = LogContext([clue for clue in clues if clue.signature.category == "hint"], lines)
     findings = refined([clue for clue in clues if clue.signature.category != "hint"], context)
-    # Within a kind, in the log's order. But ONNX Runtime goes on from TensorRT to CUDA, whose faults matter more.
-    findings.sort(key=lambda found: (get_args(Category).index(found.category), found.code == "tensorrt-missing"))
+    # Within a category, in the log's order. But ONNX Runtime goes on from TensorRT to CUDA, whose faults matter more.
+    findings.sort(key=lambda found: (get_args(Category).index(found.category), found.kind is codes.TENSORRT_MISSING))
     return tuple(_folded(findings))
 
 
@@ -50,23 +42,26 @@ def of_clue(clue: Clue) -> Finding:
 
 
 def _folded(findings: list[LogFinding]) -> Iterator[Finding]:
-    codes = {found.code for found in findings}
+    """Yields one finding for each kind. Consequences, and symptoms beside a cause, become the first one's evidence."""
+    kinds = {found.kind for found in findings}
     has_cause = any(found.category in ("import", "device", "model") for found in findings)
 
     def is_consequence(found: LogFinding) -> bool:
-        is_symptom = found.category == "symptom" and (has_cause or found.code != findings[0].code)
-        return is_symptom or not codes.isdisjoint(_FOLLOWS_FROM.get(found.code, ()))
+        is_symptom = found.category == "symptom" and (has_cause or found.kind is not findings[0].kind)
+        return is_symptom or any(map(found.kind.follows_from, kinds))
 
     causes = list(itertools.filterfalse(is_consequence, findings)) or findings[:1]
     quoted = {found.quote for found in causes}
     after = [found.quote for found in findings if found.quote not in quoted]
-    for number, code in enumerate(dict.fromkeys(found.code for found in causes)):
-        first, *repeats = (found for found in causes if found.code == code)
+    for number, kind in enumerate(dict.fromkeys(found.kind for found in causes)):
+        first, *repeats = (found for found in causes if found.kind is kind)
         evidence = [
             *rows("log", (found.quote for found in (first, *repeats) if found.quote)),
             *(row(*note) for note in first.notes),
             *(rows("then", after) if number == 0 else ()),
         ]
-        remedy = first.remedy or Remedy(CODES[code].advice, CODES[code].command)
+        remedy = first.remedy or Remedy(kind.advice, kind.command)
         severity: Severity = "warning" if first.category == "remark" else "error"
-        yield finding(code, printable(first.message), map(printable, evidence), remedy, severity)
+        yield shells.finding(
+            Problem(kind, printable(first.message), map(printable, evidence), severity=severity), remedy
+        )

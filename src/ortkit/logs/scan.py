@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ortkit.catalog import codes
 from ortkit.logs import text
-from ortkit.logs.signatures import SIGNATURES, LogSignature
-from ortkit.logs.text import Chunk, normalize
+from ortkit.logs.phrases import LogSignature, Phrase, parse_phrase
+from ortkit.logs.signatures import SIGNATURES
+from ortkit.logs.text import Chunk
 from ortkit.records.problems import FindingKind
 
 _BEFORE, _AFTER, _CONTEXT = 300, 500, 1500
 """The context of a match, in normalized characters. No expression sees more, which keeps a scan linear."""
-_GAP = rb".{0,300}?"
 _MOST_VARIANTS, _MOST_TRIES = 6, 150
-_PART = re.compile(r"\{((?:[^{}]|\{[0-9,]+\})+)\}|(\.\.\.)")
 _OURS = (b"onnxruntime", b"executionprovider", b"providerbridge", b"cudacall.cc", b"bfcarena", b"statusmessage")
 _OUR_IMPORT = (b"importonnxruntime", b"onnxruntimecapi", b"onnxruntime.capi", b"onnxruntimepybind11", b"libonnxruntime")
 _THEIRS = (
@@ -53,19 +51,13 @@ class Clue(NamedTuple):
         return self.signature.message
 
 
-class _Phrase(NamedTuple):
-    anchor: bytes
-    pattern: bytes
-    spelling: str
-
-
 class Scanner:
     """Keeps the first few distinct matches of each signature, so its memory does not grow with the log."""
 
-    def __init__(self, signatures: Iterable[LogSignature] = SIGNATURES, all_is_ours: bool = False) -> None:
-        self._by_anchor: dict[bytes, list[tuple[LogSignature, _Phrase]]] = {}
+    def __init__(self, signatures: Iterable[LogSignature], all_is_ours: bool = False) -> None:
+        self._by_anchor: dict[bytes, list[tuple[LogSignature, Phrase]]] = {}
         for signature in signatures:
-            for phrase in map(_parsed, signature.phrases):
+            for phrase in map(parse_phrase, signature.phrases):
                 self._by_anchor.setdefault(phrase.anchor, []).append((signature, phrase))
         self._all_is_ours, self._chunks = all_is_ours, 0
         self._found: dict[LogSignature, dict[object, Clue]] = {}
@@ -84,11 +76,11 @@ class Scanner:
                 for signature, phrase in live:
                     self._check(chunk, position, signature, phrase)
 
-    def _has_enough(self, signature: LogSignature, phrase: _Phrase) -> bool:
+    def _has_enough(self, signature: LogSignature, phrase: Phrase) -> bool:
         has_values = b"(?P<" in phrase.pattern or "(?P<" in phrase.spelling
         return len(self._found.get(signature, ())) >= (_MOST_VARIANTS if has_values else 1)
 
-    def _check(self, chunk: Chunk, position: int, signature: LogSignature, phrase: _Phrase) -> None:
+    def _check(self, chunk: Chunk, position: int, signature: LogSignature, phrase: Phrase) -> None:
         matches = re.compile(phrase.pattern).finditer(chunk.normalized, max(position - _BEFORE, 0), position + _AFTER)
         match = next((match for match in matches if match.end() >= position + len(phrase.anchor)), None)
         if match is None or match.start() > position:
@@ -113,16 +105,6 @@ def recognise(message: str, categories: tuple[str, ...] = ("import", "device")) 
     scanner = Scanner(ranks, all_is_ours=True)
     scanner.read(text.chunk(message.encode(errors="replace")))
     return min(scanner.clues, key=lambda clue: ranks[clue.signature], default=None)
-
-
-@functools.cache
-def _parsed(phrase: str) -> _Phrase:
-    words, _, spelling = phrase.partition(" ~ ")
-    parts = _PART.split(words)
-    literals = [normalize(part.encode()) for part in parts[::3]]
-    inserts = [expression.encode() if expression else _GAP for expression in parts[1::3]]
-    pattern = b"".join(re.escape(literal) + insert for literal, insert in zip(literals, [*inserts, b""]))
-    return _Phrase(max(literals, key=len), pattern, spelling)
 
 
 def _occurrences(chunk: Chunk, anchor: bytes) -> Iterator[int]:

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
-import onnxruntime
 
 from ortkit.errors import InputError
 from ortkit.models import arrays
@@ -18,7 +17,7 @@ from ortkit.quantization.external_weights import is_external
 from ortkit.quantization.observers import observing
 from ortkit.quantization.samples import Sample, Samples
 from ortkit.quantization.sessions import Sessions, run
-from ortkit.standalone.providers import release_of
+from ortkit.runtime import ort_compat
 
 _OPSET_THAT_FOLLOWS_RESHAPE = 14
 _BYTES_OF_A_SESSION, _BYTES_OF_A_NODE = 24 << 20, 40_000
@@ -47,7 +46,7 @@ class _Footprint(NamedTuple):
         return self.overhead + 2 * self.weights + 2 * self.live
 
     def peak(self, fetched: int) -> int:
-        copies = 17 if release_of(onnxruntime) < (1, 17) else 5  # 1.16 makes a Python object of each number
+        copies = 5 if ort_compat.QUANTIZER_USES_ARRAYS else 17  # or else each number is a Python object
         quantizer = self.overhead + 2 * self.weights + copies * self.largest_weight
         comparison = self.calibration + 2 * self.largest_weight + self.live
         return max(self.calibration + fetched, quantizer, comparison)
@@ -71,7 +70,7 @@ class Budget:
     def groups(self, model: Any, tensors: Sequence[str], are_fetched: bool) -> list[list[str]]:
         """Returns the tensors in as few groups as fit. Raises `InputError`, with the amount needed, if none do."""
         activations, is_exact = self._activations(model)
-        copies = 2 if release_of(onnxruntime) < (1, 20) else 1  # earlier releases copy an output on its way to NumPy
+        copies = 1 if ort_compat.NUMPY_SHARES_MEMORY else 2
         costs = {name: copies * activations[name] + histogram.BYTES if are_fetched else 0 for name in tensors}
         load = _Footprint.of(model, activations)
         if (peak := load.peak(max(costs.values(), default=0))) > self._room:

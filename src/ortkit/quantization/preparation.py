@@ -15,7 +15,7 @@ from ortkit.quantization import extras, graphs, observers
 from ortkit.quantization.external_weights import is_external
 from ortkit.quantization.sessions import Sessions, silence_logging
 from ortkit.quantization.settings import Scheme
-from ortkit.standalone.providers import release_of
+from ortkit.runtime import ort_compat
 
 SYMBOLIC_INFERENCE = "onnxruntime.tools.symbolic_shape_infer"
 _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"}
@@ -122,7 +122,7 @@ def _least_opset(model: Any, scheme: Scheme) -> tuple[int, str]:
     if set(graphs.float_activations(model.graph).values()) - {"float32"}:
         if scheme.format != "qdq":
             raise InputError("a model with float16 needs --format qdq")
-        if release_of(onnxruntime) < (1, 18):
+        if not ort_compat.QUANTIZER_TAKES_FLOAT16:
             raise InputError(f"a model with float16 needs ONNX Runtime 1.18 or later, not {onnxruntime.__version__}")
         return 19, "float16"
     return (13, "--per-channel") if scheme.per_channel and scheme.format == "qdq" else (10, "quantization")

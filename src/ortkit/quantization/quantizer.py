@@ -21,7 +21,7 @@ from ortkit.quantization import graphs
 from ortkit.quantization.ranges import Range
 from ortkit.quantization.sessions import silence_logging
 from ortkit.quantization.settings import Scheme
-from ortkit.standalone.providers import release_of
+from ortkit.runtime import ort_compat
 
 _QUANTIZERS = {"qdq": QDQQuantizer, "qoperator": ONNXQuantizer}
 _TYPES = {member.name[1:].lower(): member for member in QuantType}
@@ -81,7 +81,7 @@ def quantized(model: Any, nodes: Sequence[Any], ranges: Mapping[str, Range | Non
 def _data(ends: Range, dtype: str) -> Any:
     """Returns a range for the quantizer. Its type becomes the scale's, but 1.16 takes only Python's floats."""
     limit = numpy.finfo(dtype).max
-    lowest, highest = ends if release_of(onnxruntime) < (1, 17) else numpy.clip(ends, -limit, limit).astype(dtype)
+    lowest, highest = numpy.clip(ends, -limit, limit).astype(dtype) if ort_compat.QUANTIZER_USES_ARRAYS else ends
     return TensorData(lowest=lowest, highest=highest)
 
 

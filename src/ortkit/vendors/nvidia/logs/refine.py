@@ -1,0 +1,164 @@
+"""Refines the messages about CUDA with the versions that the rest of the log shows, and with the catalogue."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from ortkit.catalog import codes
+from ortkit.catalog.releases import Release, releases
+from ortkit.logs import hints
+from ortkit.logs.context import LogContext, LogFinding
+from ortkit.logs.scan import Clue
+from ortkit.records.problems import Remedy
+from ortkit.util.text import listing
+from ortkit.util.versions import major, numbers
+from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.logs.signatures import GPU_BUSY
+
+WAIT_FOR_THE_GPU = Remedy(
+    "Wait for that process, stop it, or use another GPU. To see which it is, and the GPU's compute mode, run:",
+    "nvidia-smi",
+)
+
+
+def _installed_majors(context: LogContext, product: str) -> dict[int, str]:
+    """Returns the major versions of `cuda` or `cudnn` that the log shows, each with its evidence."""
+    absent = set(map(_soname, context.values(hints.ABSENT_LIBRARY, "library")))
+    names = (
+        _soname(f"libcu{name}" if ".so" in name else f"{name}.dll")
+        for name in context.values(hints.NAMED_LIBRARY, "library")
+    )
+    files = [name for name in names if catalog.product_of(name) == product]
+    number = catalog.cuda_major_of if product == "cuda" else catalog.soname_major
+    lacking = {number(name) for name in absent if catalog.product_of(name) == product}
+    found = {number(name) or 0: name for name in files if number(name) not in lacking}
+    tools = (
+        context.values(hints.TOOLKIT_VERSION, "cuda")
+        if product == "cuda"
+        else context.values(hints.CUDNN_VERSION, "cudnn")
+    )
+    found.update({int(version): f"a toolkit or a header of release {version}" for version in tools})
+    for name, version in context.packages.items():
+        for cuda in catalog.CUDA_MAJORS:
+            wheel = catalog.FAMILIES["cublas" if product == "cuda" else "cudnn"].wheel(cuda)
+            is_runtime = name == catalog.FAMILIES["cudart"].wheel(cuda) or f"+cu{cuda}" in version
+            if name == wheel or (product == "cuda" and is_runtime):
+                found[cuda if product == "cuda" else major(version) or 0] = f"{name} {version}"
+    return found
+
+
+def _soname(normalized: str) -> str:
+    """Returns a library's file name, given its normalized form."""
+    name = re.sub(r"(64|infer|plugin|parser)([0-9]{1,3})0?\.dll", r"\1_\2.dll", normalized).rstrip(".")
+    name = re.sub("infer(?=plugin)", "infer_", name)
+    family = catalog.family_of(name)
+    return name.replace(family.name.lower(), family.name) if family else name
+
+
+def _releases(has: Callable[[Release], bool]) -> str:
+    versions = sorted({r.version for r in releases() if not r.feed and has(r)}, key=numbers)
+    return f"onnxruntime-gpu {' to '.join(dict.fromkeys([versions[0], versions[-1]]))}" if versions else "another build"
+
+
+def _missing_library(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    soname = _soname(clue.values.get("library", ""))
+    family = catalog.family_of(soname)
+    if family is None or family.product not in ("cuda", "cudnn"):
+        return finding
+    is_cuda = family.product == "cuda"
+    required = next(iter(context.values(hints.REQUIRED_MAJORS, family.product)), None)
+    wanted = (catalog.cuda_major_of if is_cuda else catalog.soname_major)(soname) or major(required)
+    wheels = [family.wheel(cuda) for cuda in catalog.CUDA_MAJORS if cuda == wanted or not is_cuda]
+    if listed := [
+        name for name in wheels if name in context.packages and (is_cuda or major(context.packages[name]) == wanted)
+    ]:
+        message = f"{soname} is installed, in pip's folder, but the loader does not look there."
+        return finding._replace(kind=codes.LIBS_NOT_ON_PATH, message=message).with_note(
+            "has", f"{listed[0]} {context.packages[listed[0]]}"
+        )
+    if wanted is None:
+        return finding._replace(message=f"{soname}, a library of CUDA, can't be loaded.")
+    title = "CUDA" if is_cuda else "cuDNN"
+    finding = finding._replace(message=f"This build needs {title} {wanted}, and its {soname} can't be loaded.")
+    builds = _releases(
+        lambda r: r.needs.cuda_major == wanted if is_cuda else soname in (*r.needs.linked, *r.needs.first_use)
+    )
+    return _compared_with_installed(
+        finding.with_note("wheel", f"on the default index, that is {builds}"), family.product, wanted, context
+    )
+
+
+def _compared_with_installed(finding: LogFinding, product: str, wanted: int, context: LogContext) -> LogFinding:
+    present, title = _installed_majors(context, product), "CUDA" if product == "cuda" else "cuDNN"
+    if wanted in present:
+        return finding.with_note("has", f"{present[wanted]}, so it is probably only off the loader's path")
+    if not present:
+        return finding
+    message = f"This build needs {title} {wanted}, but the log shows {title} {listing(sorted(present))}."
+    kind = codes.CUDA_MAJOR_MISMATCH if product == "cuda" else codes.CUDNN_MAJOR_MISMATCH
+    finding = finding._replace(category="device", kind=kind, message=message)
+    return finding.with_note("has", listing(present.values()))
+
+
+def _unnamed_library(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    """Guesses the library at fault from the majors that the build needs and those that the log shows."""
+    version, required = context.flavours.get("onnxruntime-gpu"), context.hint(hints.REQUIRED_MAJORS)
+    needs = next((release.needs for release in releases() if release.version == version), None)
+    if required:
+        wanted = {product: int(number) for product, number in reversed(list(required.values.items()))}
+    elif needs and not context.values(hints.ABSENT_LIBRARY, "library"):
+        cudnn = catalog.soname_major(catalog.of_family("cudnn", (*needs.linked, *needs.first_use)) or "")
+        wanted = {"cuda": needs.cuda_major or 0, "cudnn": cudnn or 0}
+    else:
+        return finding
+    finding = finding.with_note("needs", f"CUDA {wanted['cuda']} and cuDNN {wanted['cudnn']}")
+    mismatches = (_compared_with_installed(finding, product, number, context) for product, number in wanted.items())
+    # An error that names its library comes before this guess.
+    return next((found._replace(category="symptom") for found in mismatches if found.kind is not finding.kind), finding)
+
+
+def _driver_too_old(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    if absent := context.hint(hints.NO_DRIVER):
+        message = "There is no NVIDIA driver. CUDA reports that as one that is too old."
+        return finding._replace(kind=codes.NO_DRIVER, message=message).with_note("log", absent.quote)
+    if driver := context.hint(hints.DRIVER_VERSION):
+        version = driver.values["version"]
+        fitting = [cuda for cuda in catalog.CUDA_MAJORS if catalog.driver_supports(version, cuda, "linux")]
+        builds = _releases(lambda release: release.needs.cuda_major == max(fitting, default=0))
+        limit = f"up to CUDA {max(fitting)}, as in {builds}" if fitting else "none of the current releases"
+        return finding._replace(message="The driver is too old for this build's CUDA.").with_note(
+            "driver", f"{version} serves {limit}"
+        )
+    return finding
+
+
+def _failed_call(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    if context.hint(hints.LIBRARY_START) and clue.may_be_for_want_of_memory:
+        return finding.with_note("note", "cuBLAS and cuDNN also fail to start like this on a GPU that is full")
+    cudnn = next((version for name, version in context.packages.items() if name.startswith("nvidia-cudnn")), None)
+    is_recent = cudnn is None or numbers(cudnn) >= numbers(catalog.CUDNN_DROP_RELEASE)
+    if not context.hint(hints.CUDNN_EXECUTION_FAILED) or not is_recent:
+        return finding
+    if gpu := context.hint(hints.OLD_GPU):
+        message = f"cuDNN fails on a GPU that it no longer supports from release {catalog.CUDNN_DROP_RELEASE}."
+        return finding._replace(category="device", kind=codes.CUDNN_DROPPED_GPU, message=message).with_note(
+            "gpu", gpu.quote
+        )
+    return finding.with_note(
+        "note", f"on Maxwell, Pascal and Volta GPUs, cuDNN from {catalog.CUDNN_DROP_RELEASE} fails like this"
+    )
+
+
+def _busy(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+    return finding._replace(remedy=WAIT_FOR_THE_GPU) if clue.signature == GPU_BUSY else finding
+
+
+REFINERS = {
+    codes.CUDA_LIB_MISSING: _missing_library,
+    codes.CUDNN_MISSING: _missing_library,
+    codes.PROVIDER_LOAD_FAILED: _unnamed_library,
+    codes.DRIVER_TOO_OLD: _driver_too_old,
+    codes.GPU_CALL_FAILED: _failed_call,
+    codes.CUDA_INIT_FAILED: _busy,
+}

@@ -1,0 +1,153 @@
+"""What the messages of CUDA and cuDNN mean, and those of a loader that misses their libraries."""
+
+from __future__ import annotations
+
+from ortkit.catalog import codes
+from ortkit.logs.phrases import signatures
+
+# The driver API and the runtime API share these numbers.
+_DRIVER_STATES = {
+    2: (codes.ALLOCATION_FAILED, "The GPU is out of memory."),
+    34: (codes.DRIVER_IS_STUB, "The loader finds the toolkit's stub of the driver, which is only for linking."),
+    35: (codes.DRIVER_TOO_OLD, "The driver is too old for this build's CUDA, or there is none."),
+    46: (codes.CUDA_INIT_FAILED, "The GPU is busy: another process has it to itself."),
+    100: (codes.NO_DEVICE, "The driver finds no GPU."),
+    101: (codes.NO_DEVICE, "No GPU has the number that was asked for."),
+    802: (codes.DRIVER_NOT_READY, "The driver is not ready: on a machine with NVSwitch it waits for Fabric Manager."),
+    803: (codes.DRIVER_COMPAT_MISMATCH, "The driver library does not fit the kernel's driver."),
+    804: (codes.DRIVER_COMPAT_MISMATCH, "This GPU does not allow a driver library newer than the kernel's driver."),
+    999: (codes.CUDA_INIT_FAILED, "The driver is in a bad state, as it can be after a suspend."),
+}
+_OTHER_CUDA_ERRORS = {
+    "3": (
+        codes.FORK_AFTER_CUDA_INIT,
+        "CUDA fails to start, as it does in a process that was forked after CUDA was used.",
+    ),
+    "36|222": (codes.DRIVER_TOO_OLD, "The driver is too old for this build's code."),
+    "98|200|209|218": (codes.GPU_ARCH_UNSUPPORTED, "This build has no code that the GPU can run."),
+    "304": (codes.CUDA_INIT_FAILED, "A call that CUDA made to the operating system failed, as it can in a sandbox."),
+    "90[0-8]": (codes.CUDA_GRAPH_ERROR, "Something that is not allowed during the capture of a CUDA graph took place."),
+}
+
+
+def _cuda_failure(numbers: object) -> str:
+    return f"CUDA failure {{(?:{numbers})(?![0-9])}} ~ [^u]{{4}}"  # NCCL and TensorRT write `Cuda`
+
+
+def _not_loaded(linux: str, windows: str) -> tuple[str, ...]:
+    so, dll = rf"{{(?P<library>lib(?:{linux})\.so[.0-9]*)}}", rf"{{(?P<library>(?:{windows})\.dll)}}"
+    return (
+        f"{so}: cannot open shared object",
+        f"{so} => not found{{(?!requiredby)}}",
+        f"{dll} which is missing",
+        f"which depends on {dll}",
+        f"Failed to load {dll}",
+    )
+
+
+DRIVER_STATES = {number: (kind.code, message) for number, (kind, message) in _DRIVER_STATES.items()}
+(GPU_BUSY,) = signatures("device", (*_DRIVER_STATES[46], _cuda_failure(46)), owner="no other")
+"""A GPU that one process holds. It shares its code with faults of the driver, but needs no repair."""
+
+CUDNN_SIGNATURES = signatures(
+    "device",
+    (
+        codes.ZLIBWAPI_MISSING,
+        "This cuDNN needs zlibwapi.dll, and does not find it.",
+        "zlibwapi.dll{(?:.?please|whichismissing|errorcode)}",
+        "Could not locate zlibwapi",
+        "Could not load library zlibwapi",
+    ),
+    (
+        codes.MIXED_CUDA_LIBS,
+        "NVIDIA's libraries of different installs are loaded together.",
+        "{lib(?:cu|nv)[a-z]{2,30}\\.so[.0-9]*}: undefined symbol",
+        "{lib(?:cu|nv)[a-z]{2,30}\\.so[.0-9]*} with link time reference",
+        "CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH",
+    ),
+    (
+        codes.CUDNN_SUBLIBRARY_FAILED,
+        "A part of cuDNN, or a library that it needs, can't be loaded.",
+        "Invalid handle. Cannot load symbol",
+        "Could not load library {(?:lib)?}cudnn",
+        "Could not locate cudnn{(?!6)}",
+        "Unable to load any of {libcudnn}",
+        "Could not load symbol {[a-z0-9]{1,60}?from(?:cublas|cudnn)}",
+        "CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED",
+    ),
+    owner="cudnn",
+)
+CUDA_SIGNATURES = (
+    *signatures(
+        "device",
+        (codes.NO_DRIVER, "The NVIDIA driver was not found.", *_not_loaded("cuda", "nvcuda")),
+        (codes.CUDNN_MISSING, "cuDNN can't be loaded.", *_not_loaded("cudnn", "cudnn64[0-9]+")),
+        (
+            codes.CUDNN_SUBLIBRARY_FAILED,
+            "A part of cuDNN can't be loaded.",
+            *_not_loaded("cudnn[a-z]{3,30}", "cudnn[a-z]{3,30}64[0-9]+"),
+        ),
+        (
+            codes.TENSORRT_MISSING,
+            "TensorRT can't be loaded.",
+            *_not_loaded("nv(?:infer|onnxparser)[a-z]*", "nv(?:infer|onnxparser)[a-z0-9]*"),
+        ),
+        (
+            codes.CUDA_LIB_MISSING,
+            "A CUDA library can't be loaded.",
+            *_not_loaded(
+                "cu(?:blaslt|blas|dart|fft|rand|sparse|pti)|nvrtc|nvjitlink",
+                "(?:cu(?:blaslt|blas|dart|fft|rand)|nvrtc)64[0-9]+",
+            ),
+        ),
+        (
+            codes.CUDA_MAJOR_MISMATCH,
+            "A CUDA library of another major was linked or copied under the name that the build needs.",
+            "version `{libcu(?!dnn)[a-z]{2,8}\\.so\\.[0-9.]+}' not found (required by",
+        ),
+        (
+            codes.CUDNN_MAJOR_MISMATCH,
+            "Another major of cuDNN was linked or copied under the name that the build needs.",
+            "version `{libcudnn\\.so\\.[0-9]+}' not found (required by",
+        ),
+        (
+            codes.DRIVER_TOO_OLD,
+            "The driver lacks a function that this build calls.",
+            "undefined symbol: {cu(?!da|blas|dnn|fft|rand|sparse)}",
+        ),
+        (
+            codes.CUDA_MINOR_TOO_OLD,
+            "A CUDA library is of the right major, but older than this build needs.",
+            "{providers[a-z]{3,8}\\.so}: undefined symbol: {cu(?:da|blas|dnn|fft|rand)}",
+        ),
+        *((*state, _cuda_failure(number)) for number, state in _DRIVER_STATES.items() if number != 46),
+        *((kind, message, _cuda_failure(numbers)) for numbers, (kind, message) in _OTHER_CUDA_ERRORS.items()),
+        (
+            codes.GPU_ARCH_UNSUPPORTED,
+            "This build has no code that the GPU can run.",
+            "cudaErrorNoKernelImageForDevice",
+            "_STATUS_ARCH_MISMATCH",
+            "CUBLAS failure 8: the function requires an architectural feature",
+            "PTX JIT compilation failed",
+            "cudaErrorInvalidDeviceFunction",
+            "CUDA error cudaErrorInvalidKernelImage",
+        ),
+        (
+            codes.DRIVER_TOO_OLD,
+            "The driver is too old to compile this build's PTX.",
+            "PTX was compiled with an unsupported toolchain",
+        ),
+        (
+            codes.ALLOCATION_FAILED,
+            "The device is out of memory.",
+            "_STATUS_ALLOC_FAILED",
+            "CUBLAS failure 3: the resource allocation failed",
+            "CUDA error cudaErrorMemoryAllocation",
+            "Failed to allocate memory for requested buffer of size ~ [^0-9]{1,60}(?P<size>[0-9]{0,25})",
+            "is smaller than requested bytes of ~ [^0-9]{1,60}(?P<size>[0-9]{0,25})",
+            "_DEVICE_ALLOCATION_FAILED",
+        ),
+        owner="no other",
+    ),
+    GPU_BUSY,
+)
