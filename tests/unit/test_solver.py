@@ -1,15 +1,20 @@
 """What the solver chooses for an environment that has packages in it."""
 
+import cProfile
+import itertools
+import pstats
+
 import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from ortkit.catalog.releases import releases
-from ortkit.planning.pins import admits, split
 from ortkit.records.machine import Gpu
+from ortkit.records.packages import Distribution
 from ortkit.records.plans import Request
 from ortkit.remedies.report_plan import prescribe
 from ortkit.rules import judge
+from ortkit.util.requirements import admits, split
 from ortkit.vendors.nvidia import wheels
 from support.bed import CUDA_12
 from support.recorded import SOUND, edited
@@ -190,3 +195,26 @@ def test_the_doctor_finds_no_error_in_the_result_of_a_feasible_plan(site):
     assert [finding.message for finding in report.findings if finding.severity == "error"] == []
     assert before <= honoured()
     assert not plan_for(site).changes_packages
+
+
+@pytest.mark.parametrize("bound", ["nvidia-cudnn-cu12<99", "onnxruntime-gpu==1.23.2,!=0.{}"])
+def test_work_grows_linearly_with_the_packages_and_their_libraries(bound):
+    def steps(count):
+        packages, copies = [], []
+        for number, copy in zip(range(count), itertools.cycle(SOUND.copies)):
+            home = f"{SOUND.interpreter.site}/package{number}"
+            copies.append(copy._replace(path=f"{home}/{copy.soname}", home=home, reach="off path"))
+            requires = (bound.format(number), f"nvidia-package{number + 1}")
+            package = Distribution(f"nvidia-package{number}", "1", home, SOUND.interpreter.site, "pip", requires)
+            packages.append(package._replace(binaries=(copies[-1].path,)))
+        facts = SOUND._replace(
+            distributions=(*SOUND.distributions, *packages),
+            copies=(*SOUND.copies, *copies),
+            probe=None,
+            assumed_driver="470.57",
+        )
+        with cProfile.Profile() as profile:
+            assert judge(facts).verdict == "broken"
+        return pstats.Stats(profile).total_calls
+
+    assert steps(400) < 5 * steps(100)

@@ -1,7 +1,8 @@
-"""The claims of installed packages, such as PyTorch, on the wheels that a plan might change."""
+"""Finds what installed packages, such as PyTorch, require of the wheels that a plan might change."""
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ from ortkit.records.facts import Facts
 from ortkit.records.packages import Distribution
 from ortkit.util.requirements import admits as admits
 from ortkit.util.requirements import split as split
+from ortkit.vendors.nvidia.catalog import TOOLKIT_WHEEL_PREFIXES
 
 _EXACT = re.compile(r"==([0-9]+(?:\.[0-9]+){2,})(?:\.\*)?")
-_REPLACEABLE = ("nvidia-cu", "nvidia-nvjitlink", "tensorrt")
-"""These require each other, but are changed together."""
 
 
 class Pin(NamedTuple):
+    """An installed package's requirement of another."""
+
     holder: Distribution
     name: str
     specifier: str
@@ -30,22 +32,39 @@ class Pin(NamedTuple):
 
 
 def claims(facts: Facts, name: str) -> list[Pin]:
-    return [
-        Pin(holder, name, specifier)
-        for holder in facts.distributions
-        if not (holder.flavour or holder.is_placeholder or holder.name.startswith(_REPLACEABLE))
-        for required, specifier in map(split, holder.requires)
-        if required == name
-    ]
+    """Returns every requirement of a distribution, met or not."""
+    return list(_index(facts.distributions).claims.get(name, ()))
 
 
 def pins(facts: Facts, name: str) -> list[Pin]:
-    """The claims that a plan must honour: all but those that the user has overruled already."""
-    installed = facts.distribution(name)
-    if installed is None and name.startswith("onnxruntime"):
-        installed = next((flavour for flavour in facts.flavours if flavour.name != "onnxruntime"), None)
-    return [pin for pin in claims(facts, name) if installed is None or admits(pin.specifier, installed.version)]
+    """Returns the requirements of a distribution that a plan must honour: all that the user has not overruled."""
+    return _index(facts.distributions).pins(name)
+
+
+def all_pins(facts: Facts) -> list[Pin]:
+    """Returns the requirements that a plan must honour, in the order of the names that they are for."""
+    index = _index(facts.distributions)
+    return [pin for name in sorted(index.claims) for pin in index.pins(name)]
 
 
 def objection(facts: Facts, name: str, version: str) -> Pin | None:
+    """Returns the first requirement that rules out a version."""
     return next((pin for pin in pins(facts, name) if not admits(pin.specifier, version)), None)
+
+
+class _Index:
+    def __init__(self, distributions: tuple[Distribution, ...]) -> None:
+        self._installed = {found.name: found for found in reversed(distributions)}
+        self._gpu_flavour = next((d for d in distributions if d.flavour and d.name != "onnxruntime"), None)
+        self.claims: dict[str, list[Pin]] = {}
+        for holder in distributions:
+            if not (holder.flavour or holder.is_placeholder or holder.name.startswith(TOOLKIT_WHEEL_PREFIXES)):
+                for name, specifier in map(split, holder.requires):
+                    self.claims.setdefault(name, []).append(Pin(holder, name, specifier))
+
+    def pins(self, name: str) -> list[Pin]:
+        installed = self._installed.get(name) or (self._gpu_flavour if name.startswith("onnxruntime") else None)
+        return [pin for pin in self.claims.get(name, ()) if not installed or admits(pin.specifier, installed.version)]
+
+
+_index = functools.lru_cache(maxsize=4)(_Index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from ortkit.standalone.enter import OLDEST_PYTHON
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
 
+_MOST_PACKAGES_TRIED = 32
+"""Each try is a run of the solver, so without a limit the work would grow with the square of the packages."""
 _Change = Callable[[Facts, Request], tuple[Facts, Request]]
 
 
@@ -103,9 +106,11 @@ def _holders(facts: Facts, request: Request) -> Iterator[Relaxation]:
         copies = tuple(copy for copy in facts.copies if copy.origin not in names)
         return _changing_facts(distributions=distributions, copies=copies)
 
-    claimed = {pins.split(requirement)[0] for found in facts.distributions for requirement in found.requires}
-    claimants = dict.fromkeys(pin.holder for name in sorted(claimed) for pin in pins.pins(facts, name))
-    for holder in claimants:
+    # To remove a package gains nothing if others require the same, unless it also brings libraries of its own.
+    every_pin, origins = pins.all_pins(facts), {copy.origin for copy in facts.copies}
+    counts = Counter((pin.name, pin.specifier) for pin in every_pin)
+    decisive = (pin.holder for pin in every_pin if counts[pin.name, pin.specifier] == 1 or pin.holder.name in origins)
+    for holder in list(dict.fromkeys(decisive))[:_MOST_PACKAGES_TRIED]:
         yield Relaxation("holder", holder.name, f"{holder.label} removed or replaced", without({holder.name}))
     if facts.distributions:
         everything = {"torch", *(found.name for found in facts.distributions)}

@@ -15,6 +15,8 @@ WHEEL_PREFIXES = r"(?:nvidia[-_]|tensorrt)"
 """Matches the start of the name of each of NVIDIA's distributions."""
 LIBRARY_WHEELS = r"nvidia-.*|tensorrt.*-libs"
 """Matches the names of those that hold libraries."""
+TOOLKIT_WHEEL_PREFIXES = ("nvidia-cu", "nvidia-nvjitlink", "tensorrt")
+"""The wheels whose requirements of one another bind no plan, since they are changed together."""
 
 _DRIVERS = {"linux": "libcuda.so.1", "windows": "nvcuda.dll"}
 _TABLES = load("nvidia.json")

@@ -1,12 +1,11 @@
-"""Where each of NVIDIA's libraries that a build needs will come from: a copy on the machine, or a wheel."""
+"""Decides where each of NVIDIA's libraries that a build needs will come from: a copy on the machine, or a wheel."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from ortkit.planning import pins as holders
-from ortkit.planning import queries
+from ortkit.planning import pins, queries
 from ortkit.planning.candidates import Obstacle
 from ortkit.records.facts import Facts
 from ortkit.records.libraries import Copy, Needs
@@ -19,7 +18,11 @@ from ortkit.vendors.nvidia.catalog import Family
 from ortkit.vendors.nvidia.planning.selection import is_essential, is_fit, select
 from ortkit.vendors.nvidia.planning.wheel_versions import Shelf
 
-_SAME_FILES = (r"nvidia-cudnn-cu[0-9]{2}", r"nvidia-curand-cu[0-9]{2}", r"tensorrt(-cu[0-9]{2})?(-libs|-bindings)?")
+_SAME_FILES = (
+    re.compile(r"nvidia-cudnn-cu[0-9]{2}"),
+    re.compile(r"nvidia-curand-cu[0-9]{2}"),
+    re.compile(r"tensorrt(-cu[0-9]{2})?(-libs|-bindings)?"),
+)
 """The wheels that match one pattern overwrite each other."""
 _CUDNN_WHEELS = tuple(map(catalog.FAMILIES["cudnn"].wheel, catalog.CUDA_MAJORS))
 
@@ -31,6 +34,8 @@ class Supply:
         self._facts, self._request, self._needs, self._location = facts, request, needs, location
         self._cuda, self._system = needs.cuda_major or 0, facts.interpreter.system
         self._shelf = Shelf(facts, request, self._cuda)
+        self._pins = pins.all_pins(facts)
+        self._owners = _owners_by_path(facts.distributions)
         self._copies = [copy for copy in facts.copies if self._can_serve(copy)]
         self._paths: dict[str, str] = {}
         self.install: dict[str, Wheel] = {}
@@ -92,14 +97,13 @@ class Supply:
         owner = self._owner(copy) if copy.soname == soname else None
         if owner is None or owner.damage:
             return False
-        return owner.name == name or (_overwrites(name, owner.name) and bool(holders.pins(self._facts, owner.name)))
+        return owner.name == name or (_overwrites(name, owner.name) and bool(pins.pins(self._facts, owner.name)))
 
     def _clear_the_way_for(self, name: str) -> None:
         facts = self._facts
-        claimed = [holders.split(requirement)[0] for found in facts.distributions for requirement in found.requires]
-        for rival in dict.fromkeys(claimed):
-            if rival != name and _overwrites(name, rival) and (pins := holders.pins(facts, rival)):
-                raise Obstacle(f"{name} would overwrite the files of {rival}, which {pins[0].holder.label} requires")
+        for pin in self._pins:
+            if pin.name != name and _overwrites(name, pin.name):
+                raise Obstacle(f"{name} would overwrite the files of {pin.name}, which {pin.holder.label} requires")
         here = [found for found in facts.distributions if found.location == self._location]
         rivals = [found for found in here if found.name != name and _overwrites(name, found.name)]
         self.remove += rivals
@@ -122,7 +126,7 @@ class Supply:
         facts = self._facts
         for name, cuda in zip(_CUDNN_WHEELS, catalog.CUDA_MAJORS):
             wheel = facts.distribution(name)
-            for pin in holders.pins(facts, name):
+            for pin in pins.pins(facts, name):
                 yield (
                     pin.holder.label,
                     cuda,
@@ -134,8 +138,9 @@ class Supply:
                 yield torch.label if torch else "torch", copy.cuda_major, copy.soname
 
     def _homes_of_holders(self) -> list[str]:
-        owners = [(copy, self._owner(copy)) for copy in self._copies]
-        held = [copy for copy, owner in owners if owner and holders.pins(self._facts, owner.name)]
+        """Returns the installations that other packages load their libraries from."""
+        pinned = {pin.name for pin in self._pins}
+        held = [copy for copy in self._copies if (owner := self._owner(copy)) and owner.name in pinned]
         return [copy.home for copy in (*(copy for copy in self._copies if copy.origin == "torch"), *held)]
 
     def _brought_by(self, soname: str) -> list[Family]:
@@ -150,16 +155,24 @@ class Supply:
         is_cudnn, owner = catalog.product_of(copy.soname) == "cudnn", self._owner(copy)
         if is_cudnn and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(copy.version):
             return False
-        listed_by = [found for found in self._facts.distributions if copy.path in found.binaries]
-        if (listed_by and not owner) or (owner and owner.name in self._request.reinstall):
+        if (copy.path in self._owners and not owner) or (owner and owner.name in self._request.reinstall):
             return False
         return is_fit(copy, self._cuda) and (owner is not None or not self._request.portable)
 
     def _owner(self, copy: Copy) -> Distribution | None:
-        """The wheel whose file this is."""
-        owners = [found for found in self._facts.distributions if found.intact(copy.path) and found.name != "torch"]
-        return min(owners, key=lambda found: len(found.damage), default=None)
+        return self._owners.get(copy.path)
+
+
+def _owners_by_path(distributions: Iterable[Distribution]) -> dict[str, Distribution | None]:
+    """Returns the wheel whose file each listed binary is: the least damaged, or None if it is no wheel's any more."""
+    owners: dict[str, Distribution | None] = {}
+    for found in sorted(distributions, key=lambda found: len(found.damage)):
+        damaged = {damage.path for damage in found.damage}
+        for path in found.binaries:
+            if owners.get(path) is None:
+                owners[path] = None if path in damaged or found.name == "torch" else found
+    return owners
 
 
 def _overwrites(name: str, other: str) -> bool:
-    return any(re.fullmatch(pattern, name) and re.fullmatch(pattern, other) for pattern in _SAME_FILES)
+    return any(pattern.fullmatch(name) and pattern.fullmatch(other) for pattern in _SAME_FILES)
