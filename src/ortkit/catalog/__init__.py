@@ -1,4 +1,4 @@
-"""Facts that no installed file reveals: on wheels not yet installed, NVIDIA's products, and devices."""
+"""Tables of what no installed file reveals: providers, kinds of finding, and the history of ONNX Runtime's API."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ class Lifetime(NamedTuple):
 
 @functools.cache
 def lifetimes() -> Mapping[str, Lifetime]:
-    """By full dotted name. A name that every release has is not listed, nor one that came and went with its module."""
+    """Returns each dotted name's lifetime, unless every release has it or it came and went with its module."""
     return {
         f"{scope}.{name}": Lifetime(*(release or None for release in span.split("-")))
         for span, scopes in load("api.json")["names"].items()

@@ -36,7 +36,7 @@ class Release(NamedTuple):
 
 @functools.cache
 def releases() -> tuple[Release, ...]:
-    """The default index's builds, then those of the vendor's feed, each newest first."""
+    """Returns the default index's builds, then those of the vendor's feed, each newest first."""
     vendor = load("vendor.json")
     default = [_release(row, vendor["avoid"]["releases"]) for row in load("releases.json")["wheels"]]
     feed = [

@@ -1,4 +1,4 @@
-"""Puts the collectors together."""
+"""Runs every collector on an interpreter, and returns the facts."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def gather(target: Target, provider: str | Device, probe: bool = True, seconds: 
 
 
 def _is_worth_probing(interpreter: Interpreter, driver: Driver | None) -> bool:
-    """A script that is named like a package is never run, and a driver that hung once is not waited for twice."""
+    """Tells whether to probe: not if a script hides a package, and not if the driver has hung or crashed already."""
     if driver and driver.answer and driver.answer.ending != "finished":
         return False
     shadowed = any(module.kind == "file" for module in interpreter.modules if module.name in ("onnxruntime", "numpy"))

@@ -19,7 +19,7 @@ _USUAL_FOLDERS = (".venv", "python_embeded")  # the latter is how ComfyUI spells
 
 
 def choose(python: str | None) -> str:
-    """Links are left as they are: a venv's interpreter is one."""
+    """Returns the path of the interpreter to diagnose. Links are not resolved: a venv's interpreter is one."""
     if python is None:
         return _default()
     path = os.path.expanduser(python)
@@ -64,7 +64,7 @@ def _default() -> str:
 
 
 def _has_onnxruntime() -> bool:
-    """Whether it is installed beside ortkit, whole or not. A stray `onnxruntime.py` does not count."""
+    """Tells whether ONNX Runtime is installed beside ortkit, whole or not. A stray `onnxruntime.py` does not count."""
     if "onnxruntime" in sys.modules or has_flavour(sys.path):
         return True
     spec = importlib.util.find_spec("onnxruntime")

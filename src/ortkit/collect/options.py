@@ -1,4 +1,4 @@
-"""The doctor's options, checked and turned into facts."""
+"""Checks the doctor's options, and collects the facts that they ask for."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def examine_for_planning(python: str | None, provider: str, timeout: float) -> F
 
 
 def introduce(python: str | None, timeout: float) -> Interpreter:
-    """The interpreter alone, which can be described however broken its packages are."""
+    """Returns the description of an interpreter alone, which works however broken its packages are."""
     target = _target(python, timeout)
     return interpreter.describe(target.python, target.request(), timeout, target.variables)
 

@@ -1,4 +1,4 @@
-"""The installed distributions that bear on ONNX Runtime, read from their metadata on disk."""
+"""Reads the installed distributions that bear on ONNX Runtime from their metadata on disk."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The traces of `ortkit fix` that can be a fault in themselves."""
+"""Finds the traces of `ortkit fix` that can be a fault in themselves."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ def settings_path(interpreter: Interpreter) -> str:
 
 
 def shared_folder(interpreter: Interpreter) -> str:
-    """Not the files of a distribution: pip stops working if a constraints file that it is told of is uninstalled."""
+    """Returns the folder of pip's constraints file. No distribution owns it: pip stops working if it is uninstalled."""
     return os.path.join(interpreter.prefix, "share", "ortkit")
 
 
 def constraints_url(interpreter: Interpreter) -> str:
-    """A URL, because pip splits the setting at spaces."""
+    """Returns the constraints file as a URL, because pip splits the setting at spaces."""
     from pathlib import Path  # slow to import, and only a repaired environment needs it
 
     return Path(os.path.realpath(shared_folder(interpreter)), "constraints.txt").as_uri()
 
 
 def unfinished_repair(interpreter: Interpreter) -> str | None:
-    """The folder of a repair that has begun to move files, and has not ended."""
+    """Returns the folder of a repair that has begun to move files, and has not ended."""
     stores = [
         os.path.join(site, STORE) for site in interpreter.path if site in (interpreter.site, interpreter.user_site)
     ]
@@ -38,7 +38,7 @@ def unfinished_repair(interpreter: Interpreter) -> str | None:
 
 
 def stale_constraint(interpreter: Interpreter) -> str | None:
-    """pip takes only an absolute path, so the one in its settings goes wrong when the environment is moved."""
+    """Returns the constraint in pip's settings if it leads nowhere, as it does once the environment is moved."""
     named: list[str] = re.findall(OUR_CONSTRAINT, re.sub(r"(?m)^\s*[#;].*", "", head_of(settings_path(interpreter))))
     is_there = os.path.isfile(os.path.join(shared_folder(interpreter), "constraints.txt"))
     return next((url for url in named if url != constraints_url(interpreter) or not is_there), None)

@@ -1,4 +1,4 @@
-"""The parts of an ELF file that the dynamic loader reads."""
+"""Reads the parts of an ELF file that the dynamic loader reads."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class Elf:
 
     @property
     def interpreter(self) -> str | None:
-        """The dynamic loader that an executable asks for."""
+        """Returns the dynamic loader that an executable asks for."""
         return next((self._string(s.offset) for s in self._segments if s.kind == _PT_INTERP), None)
 
     @property
@@ -99,12 +99,12 @@ class Elf:
         return frozenset(map(self._name, names))
 
     def required_versions(self, soname: str) -> list[str]:
-        """The symbol versions, such as GLIBC_2.28, that the library `soname` must define."""
+        """Returns the symbol versions, such as GLIBC_2.28, that the library `soname` must define."""
         return [version for _, source, version in self._version_needs if source == soname]
 
     @cached_property
     def imports(self) -> dict[str, list[str]]:
-        """The symbols that each library must define. Unversioned symbols name no library, and are left out."""
+        """Returns the symbols that each library must define. Unversioned symbols name no library, and are left out."""
         imports: dict[str, list[str]] = {}
         if _DT_VERSYM not in self._tags:
             return imports
@@ -121,7 +121,7 @@ class Elf:
         return self._address_of(symbol) is not None
 
     def symbol_bytes(self, symbol: str, count: int) -> bytes | None:
-        """The start of an exported function or constant."""
+        """Returns the start of an exported function or constant."""
         address = self._address_of(symbol)
         if address is None:
             return None
@@ -129,7 +129,7 @@ class Elf:
         return self.data[offset : offset + count]
 
     def section(self, name: str) -> tuple[int, int] | None:
-        """Where a section starts and ends. The loader needs no section table, so a lost one is no damage."""
+        """Returns where a section starts and ends. The loader needs no section table, so a lost one is no damage."""
         table, count, names_index = self._section_table
         if not count or names_index >= count or table + count * _SECTION.size > len(self.data):
             return None
@@ -141,7 +141,7 @@ class Elf:
         return None
 
     def constants(self) -> tuple[int, int]:
-        """The range that holds string literals: `.rodata`, or the whole file if that can't be told."""
+        """Returns the range that holds string literals: `.rodata`, or the whole file if that can't be told."""
         return self.section(".rodata") or (0, len(self.data))
 
     def _dynamic_entries(self) -> Iterator[tuple[int, int]]:
@@ -164,7 +164,7 @@ class Elf:
             yield from self._chain(self._offset(self._tags[tag]), layout)
 
     def _chain(self, offset: int, layout: struct.Struct) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """Records whose last field is the distance to the next one."""
+        """Yields linked records, whose last field is the distance to the next one, with their offsets."""
         for _ in range(1024):
             record = self._read(layout, offset)
             yield offset, record

@@ -1,4 +1,4 @@
-"""glibc's index of libraries, /etc/ld.so.cache."""
+"""Reads glibc's index of libraries, /etc/ld.so.cache."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _ENTRY = struct.Struct("<4xII4xQ")  # name, path, processor features
 
 
 class Cache:
-    """Like the loader, this takes a damaged cache for an empty one."""
+    """The content of the index. Like the loader, this takes a damaged one for an empty one."""
 
     def __init__(self, content: bytes) -> None:
         # Before glibc 2.32 a table in an older format comes first; offsets count from the newer one's header.
@@ -23,11 +23,11 @@ class Cache:
         self._entries = [(name, path) for name, path, features in entries if not features]
 
     def paths(self, soname: str) -> list[str]:
-        """Best first."""
+        """Returns the paths that are listed for a soname, best first."""
         return [path for _, path in self.starting_with(soname + "\0")]
 
     def starting_with(self, *prefixes: str) -> Iterator[tuple[str, str]]:
-        """Sonames and their paths."""
+        """Yields each soname that has one of the prefixes, with its path."""
         wanted, matches = tuple(map(os.fsencode, prefixes)), self._table.startswith
         return ((self._string(name), self._string(path)) for name, path in self._entries if matches(wanted, name))
 

@@ -1,4 +1,4 @@
-"""The parts of a Windows DLL that its loader reads, behind the interface of `Elf`."""
+"""Reads the parts of a Windows DLL that its loader reads, behind the interface of `Elf`."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Pe:
 
     @cached_property
     def imports(self) -> dict[str, list[str]]:
-        """The names that it takes from each DLL."""
+        """Returns the names that this binary takes from each DLL."""
         with self._parsed(_IMPORTS) as image:
             entries = getattr(image, "DIRECTORY_ENTRY_IMPORT", ())
             return {
@@ -97,7 +97,7 @@ class Pe:
 
 
 def _own_name(image: Any) -> str | None:
-    """The name that it was linked under, which stays when the file is renamed."""
+    """Returns the name that a DLL was linked under, which stays when the file is renamed."""
     exports = image.OPTIONAL_HEADER.DATA_DIRECTORY[_EXPORTS].VirtualAddress
     name = exports and image.get_string_at_rva(image.get_dword_at_rva(exports + _EXPORT_NAME_FIELD))
     return _text(name) if name else None

@@ -1,1 +1,1 @@
-"""Pure decisions: which copies of the libraries to use, and which packages would make an environment work."""
+"""Decides, from facts alone, which packages would make an environment work."""

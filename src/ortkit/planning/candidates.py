@@ -1,4 +1,4 @@
-"""The builds of ONNX Runtime that a plan can end with, and what rules each out on a machine."""
+"""Lists the builds of ONNX Runtime that a plan can end with, and what rules each out on a machine."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def for_this_platform(facts: Facts) -> list[Release]:
 
 
 def for_this_system(facts: Facts) -> list[Release]:
-    """The wheels that this system could install, given the right Python."""
+    """Returns the wheels that this system could install, given the right Python."""
     return [r for r in for_this_platform(facts) if numbers(r.glibc) <= numbers(facts.interpreter.glibc)]
 
 
@@ -59,7 +59,7 @@ def python_is_newer_than_catalogue(facts: Facts) -> bool:
 
 
 def has_a_wheel(facts: Facts) -> bool:
-    """A Python that is newer than the catalogue is taken to have one."""
+    """Tells whether a GPU wheel exists for this Python. One that is newer than the catalogue is taken to have one."""
     wheels = for_this_system(facts) if facts.interpreter.implementation == "cpython" else []
     return any(python_is_newer_than_catalogue(facts) or python_tag(facts) in release.pythons for release in wheels)
 
@@ -73,7 +73,7 @@ def installed(facts: Facts) -> Candidate | None:
 
 
 def candidates(facts: Facts, request: Request) -> Iterator[Candidate]:
-    """The installed build if it is whole, then the default index's releases and the feed's, each newest first."""
+    """Yields the installed build if it is whole, then the default index's releases and the feed's, newest first."""
     current = installed(facts)
     if current and queries.is_whole(facts) and not request.portable and GPU_WHEEL not in request.reinstall:
         yield current

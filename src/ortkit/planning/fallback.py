@@ -15,7 +15,7 @@ _FIRST_RELEASE_WITH_PLUGINS = (1, 23)
 
 
 def for_a_new_python(facts: Facts, request: Request) -> Plan:
-    """Takes the release for it to be like the newest that is known."""
+    """Returns a plan for a Python newer than the catalogue, taking its release to be like the newest that is known."""
     newest = releases()[0]
     here = facts.interpreter._replace(version=newest.pythons[-1].rstrip("t"))
     older = tuple(release.version for release in releases() if release.version != newest.version)
@@ -27,7 +27,7 @@ def for_a_new_python(facts: Facts, request: Request) -> Plan:
 
 
 def for_another_provider(facts: Facts, request: Request) -> Plan:
-    """The choice is between the installed release and the newest."""
+    """Returns a plan for a provider with no catalogue, which keeps the installed release or takes the newest."""
     package = devices.named(facts.provider).package or "onnxruntime"
     build, active, location = facts.build, facts.active_flavour, queries.install_location(facts)
     is_plugin = "-ep-" in package

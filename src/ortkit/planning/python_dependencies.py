@@ -1,4 +1,4 @@
-"""The packages beside ONNX Runtime and NVIDIA's that a plan may have to change."""
+"""Chooses the Python packages, such as NumPy, that a plan has to change with ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _NUMPY_MEGABYTES = 18
 
 
 def for_build(facts: Facts, candidate: Candidate) -> Iterator[Wheel]:
-    """Raises `Obstacle` if another package stands against a change that the build needs."""
+    """Yields the NumPy and protobuf that a build needs. Raises `Obstacle` if another package stands against them."""
     yield from numpy_for(facts, candidate.supports_numpy_2, is_brought_along=candidate.release is not None)
     for name, specifier in map(pins.split, candidate.release.requires if candidate.release else ()):
         present = facts.distribution(name)

@@ -1,4 +1,4 @@
-"""Conclusions from the facts that the rules and the solver share."""
+"""Draws the conclusions from the facts that the rules and the solver share."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NEEDED_FOR_IMPORT = re.compile(
 
 
 def offers_provider(facts: Facts) -> bool | None:
-    """Whether the build that an import finds has the provider; None where only a probe could tell."""
+    """Tells whether the build that an import finds has the provider; None where only a probe could tell."""
     device, probe, build = devices.named(facts.provider), facts.probe, facts.build
     if probe and probe.imported and probe.providers:
         wanted = device.providers[0].lower()
@@ -44,7 +44,7 @@ def offers_provider(facts: Facts) -> bool | None:
 
 
 def _unowned_providers(facts: Facts) -> Iterator[str]:
-    """conda splits one build over two sets of metadata."""
+    """Yields the provider libraries of conda's build, which it splits over two sets of metadata."""
     if facts.build and all(flavour.installer == "conda" for flavour in facts.resident_flavours):
         yield from facts.build.providers
 
@@ -54,7 +54,7 @@ def active_needs(facts: Facts) -> Needs | None:
 
 
 def essential_damage(facts: Facts) -> list[Damage]:
-    """Damage to the files without which the import, or the provider, fails."""
+    """Returns the damage to the files without which the import, or the provider, fails."""
     if facts.build is None:
         return [damage for flavour in facts.flavours[:1] for damage in flavour.damage]
     names = (*devices.named(facts.provider).libraries, facts.provider)
@@ -79,7 +79,7 @@ def absolute(facts: Facts, entry: str) -> str:
 
 
 def entries(facts: Facts, value: str | None) -> list[str]:
-    """Those of a variable such as PYTHONPATH, as they are written."""
+    """Returns the entries of a variable such as PYTHONPATH, as they are written."""
     here = facts.interpreter
     # glibc takes semicolons too.
     return value.replace(";", here.path_separator).split(here.path_separator) if value else []
@@ -90,7 +90,7 @@ def is_among(facts: Facts, folder: str, value: str | None) -> bool:
 
 
 def is_borrowed(facts: Facts, location: str) -> bool:
-    """Whether a folder on PYTHONPATH is not ours to change: it is another environment's, or hides our install."""
+    """Tells whether a folder on PYTHONPATH is not ours to change: another environment's, or one that hides ours."""
     here = facts.interpreter
     if not is_among(facts, location, here.python_path) or location in (here.site, here.user_site):
         return False
@@ -98,7 +98,7 @@ def is_borrowed(facts: Facts, location: str) -> bool:
 
 
 def imported(facts: Facts, name: str) -> Distribution | None:
-    """The distribution behind the package that `import name` finds."""
+    """Returns the distribution behind the package that `import name` finds."""
     module = facts.interpreter.module(name)
     location = paths.folder_of(module.path) if module else None
     return next((found for found in facts.distributions if found.name == name and found.location == location), None)
@@ -116,7 +116,7 @@ def gpus(facts: Facts) -> tuple[Gpu, ...]:
 
 
 def driver_version(facts: Facts) -> str | None:
-    """A compat library lifts what the kernel module alone would allow, so the library is asked first."""
+    """Returns the driver's version. The library's comes first, as a compat library lifts the kernel module's limit."""
     driver = _real_driver(facts)
     library = driver.library if driver else None
     return facts.assumed_driver or (library.version if library else None) or facts.host.kernel_driver
@@ -133,18 +133,18 @@ def driver_supports(facts: Facts, cuda_major: int | None) -> bool | None:
 
 
 def _real_driver(facts: Facts) -> Driver | None:
-    """A stub says nothing of the driver that will take its place."""
+    """Returns the driver unless it is a stub, which says nothing of the one that will take its place."""
     driver = facts.driver
     return None if driver and driver.library and driver.library.kind == "stub" else driver
 
 
 def lacks_code_for(facts: Facts, targets: tuple[str, ...]) -> list[Gpu]:
-    """The GPUs that are known not to run code for these targets."""
+    """Returns the GPUs that are known not to run code for these targets."""
     return [gpu for gpu in gpus(facts) if targets and gpu.capability and not catalog.runs_on(targets, gpu.capability)]
 
 
 def has_old_gpu(facts: Facts) -> bool:
-    """Whether one of the GPUs is of those that CUDA 13 and recent cuDNN have dropped."""
+    """Tells whether one of the GPUs is of those that CUDA 13 and recent cuDNN have dropped."""
     oldest = numbers(catalog.CUDNN_DROP_BELOW)
     return any(gpu.capability and numbers(gpu.capability) < oldest for gpu in gpus(facts))
 
@@ -154,7 +154,7 @@ def drops_old_gpus(cudnn_version: str | None) -> bool:
 
 
 def is_whole(facts: Facts) -> bool:
-    """Whether the build that an import finds can stay as it is."""
+    """Tells whether the build that an import finds can stay as it is."""
     build = facts.build
     if build is None or build.extension is None or build.unreadable or build.refused_stack:
         return False
@@ -162,7 +162,7 @@ def is_whole(facts: Facts) -> bool:
 
 
 def install_location(facts: Facts) -> str:
-    """Beside the flavour that an import finds, unless a new install into the site folder would hide that anyway."""
+    """Returns the folder to install into: the active flavour's, unless an install into the site folder hides that."""
     here = facts.interpreter
     # The Store's Python has a site folder that nobody can write to.
     site = here.user_site if here.from_store and here.site in here.read_only and here.user_site else here.site
@@ -172,7 +172,7 @@ def install_location(facts: Facts) -> str:
 
 
 def in_the_way(facts: Facts, distributions: Iterable[Distribution], location: str) -> list[Distribution]:
-    """Those that an install into `location` would not hide."""
+    """Returns the distributions that an install into `location` would not hide."""
     path = facts.interpreter.path
     behind = path[path.index(location) + 1 :] if location in path else ()
     return [distribution for distribution in distributions if distribution.location not in behind]

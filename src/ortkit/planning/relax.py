@@ -1,4 +1,4 @@
-"""When nothing fits: which constraints would have to give."""
+"""Finds which constraints would have to give when no plan fits."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class WayOut(NamedTuple):
 
 
 def ways_out(facts: Facts, request: Request) -> list[WayOut]:
-    """For each kind of constraint, the least change that suffices alone; failing that, pairs of them."""
+    """Returns, for each kind of constraint, the least change that suffices alone; failing that, pairs of them."""
     steps = [step for source in _SOURCES for step in source(facts, request)]
     for size in (1, 2):
         found: dict[tuple[str, ...], WayOut] = {}
@@ -74,7 +74,7 @@ def _drivers(facts: Facts, request: Request) -> Iterator[Relaxation]:
 
 
 def _pythons(facts: Facts, request: Request) -> Iterator[Relaxation]:
-    """The nearest first, and of two equally near the newer."""
+    """Yields the other Pythons: the nearest first, and of two equally near the newer."""
     known = {python for release in releases() for python in release.pythons if not python.endswith("t")}
     minor = numbers(facts.interpreter.version)[1]
     for python in sorted(known, key=lambda python: (abs(numbers(python)[1] - minor), -numbers(python)[1])):

@@ -1,4 +1,4 @@
-"""From the facts of a machine to the wheels that make ONNX Runtime use its GPU."""
+"""Chooses the wheels that make ONNX Runtime use a machine's NVIDIA GPU."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class _Trial(NamedTuple):
 
 
 def solve(facts: Facts, request: Request) -> Plan:
-    """The newest release that works or, where ONNX Runtime is installed, the smallest change that does."""
+    """Returns the plan for the newest release that works or, if one is installed, the smallest change that does."""
     location = queries.install_location(facts)
     trials = [_try(facts, request, candidate, location) for candidate in candidates.candidates(facts, request)]
     # The first of equals wins, and that is the newest.
@@ -87,7 +87,7 @@ def _cost(facts: Facts, trial: _Trial) -> tuple[int, ...]:
 
 
 def _folders_to_put_first(facts: Facts, libraries: Sequence[str]) -> tuple[str, ...]:
-    """None if the loader takes these very files already, or will once they are installed."""
+    """Returns the libraries' folders, or none if the loader takes these very files, or will once they are installed."""
     taken = {copy.soname: copy.path for copy in facts.copies if copy.reach != "off path"}
 
     def is_reached(path: str) -> bool:
@@ -104,7 +104,7 @@ def _misses_a_part(facts: Facts) -> bool:
 
 
 def _is_scattered(facts: Facts) -> bool:
-    """Whether the loader takes the parts of cuBLAS, or of cuDNN, from more than one folder."""
+    """Tells whether the loader takes the parts of cuBLAS, or of cuDNN, from more than one folder."""
     hits = [(lookup.soname, folder_of(lookup.hit.path)) for lookup in facts.lookups if lookup.hit]
     stems = ("cublas", "cudnn")
     return any(len({folder for soname, folder in hits if stem in soname}) > 1 for stem in stems)
@@ -117,7 +117,7 @@ def _would_be_expected_before(rival: Candidate, chosen: Candidate) -> bool:
 
 
 def _is_left_behind(facts: Facts, candidate: Candidate, best: _Trial) -> bool:
-    """Whether it is the GPU release that the user had chosen, which another flavour has since overwritten."""
+    """Tells whether a candidate is the GPU release that the user had chosen, and another flavour has overwritten."""
     is_listed = any(flavour.label == candidate.wheel.label for flavour in facts.flavours)
     is_replaced = candidate.version != best.candidate.version and candidates.installed(facts) is None
     return is_listed and is_replaced and candidate.wheel.feed is None

@@ -1,4 +1,4 @@
-"""The facts of an environment that does not exist yet."""
+"""Makes the facts of an environment that does not exist yet."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def described(provider: str, platform: str, python: str, glibc: str | None) -> F
 
 
 def new_environment(facts: Facts, prefix: str, python_tag: str) -> Facts:
-    """A fresh venv on the machine of `facts`."""
+    """Returns the facts of a fresh venv on the machine of `facts`."""
     on_windows = facts.interpreter.system == "windows"
     site = paths.join(prefix, "Lib/site-packages" if on_windows else f"lib/python{python_tag}/site-packages")
     interpreter = facts.interpreter._replace(

@@ -1,4 +1,4 @@
-"""Records to and from JSON values."""
+"""Converts records to and from JSON values."""
 
 from __future__ import annotations
 

@@ -81,13 +81,13 @@ class Facts(NamedTuple):
 
     @property
     def resident_flavours(self) -> tuple[Distribution, ...]:
-        """The flavours that were installed into the folder that an import finds."""
+        """Returns the flavours that were installed into the folder that an import finds."""
         location = folder_of(self.build.folder) if self.build else None
         return tuple(flavour for flavour in self.flavours if flavour.location == location)
 
     @property
     def active_flavour(self) -> Optional[Distribution]:
-        """The flavour whose native module is on disk: the last one installed."""
+        """Returns the flavour whose native module is on disk: the last one installed."""
         residents, extension = self.resident_flavours, self.build and self.build.extension
         owners = [flavour for flavour in residents if extension and flavour.intact(extension)]
         # Flavours of one release can have native modules of one size; then the fewest differences decide.

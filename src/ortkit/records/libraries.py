@@ -61,7 +61,7 @@ class Lookup(NamedTuple):
 
     @property
     def hit(self) -> Optional[Attempt]:
-        """The attempt that ends the search: a damaged file ends it too."""
+        """Returns the attempt that ends the search: a damaged file ends it too."""
         return self.attempts[-1] if self.attempts and self.attempts[-1].outcome in ("found", "damaged") else None
 
     @property

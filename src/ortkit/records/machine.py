@@ -45,7 +45,7 @@ class Host(NamedTuple):
 
     @property
     def hides_gpus(self) -> bool:
-        """CUDA reads CUDA_VISIBLE_DEVICES up to the first entry that is neither an index nor a UUID."""
+        """Tells whether CUDA_VISIBLE_DEVICES hides every GPU. CUDA stops at an entry that is no index and no UUID."""
         first = None if self.visible_devices is None else self.visible_devices.split(",")[0].strip()
         return first is not None and not (first[:1].isdigit() or first.startswith(("GPU-", "MIG-")))
 

@@ -70,7 +70,7 @@ class Interpreter(NamedTuple):
 
     @property
     def markers(self) -> dict[str, str]:
-        """Its values for the variables in a requirement's marker."""
+        """Returns this interpreter's values for the variables in a requirement's marker."""
         system, platform = _SYSTEM_NAMES.get(self.system, (self.system.title(), self.system))
         return {
             "python_version": ".".join(self.version.split(".")[:2]),
@@ -114,9 +114,9 @@ class Distribution(NamedTuple):
 
     @property
     def is_placeholder(self) -> bool:
-        """Whether it is the empty wheel that holds the CPU wheel's name."""
+        """Tells whether this is the empty wheel that holds the CPU wheel's name."""
         return self.name == "onnxruntime" and self.version.endswith("+gpu") and not self.flavour
 
     def intact(self, path: str) -> bool:
-        """Whether the binary at `path` is the one that this distribution installed."""
+        """Tells whether the binary at `path` is the one that this distribution installed."""
         return path in self.binaries and all(damage.path != path for damage in self.damage)

@@ -1,4 +1,4 @@
-"""A quick look at the files, before any of them is loaded into the caller's process.
+"""Looks quickly at ONNX Runtime's files, before any of them is loaded into the caller's process.
 
 A cut library kills the process that maps it, some builds die without a driver, and an incomplete cuDNN
 aborts. Whatever might do that is a doubt, and a doubt is settled in a child process.
@@ -21,7 +21,7 @@ from ortkit.vendors.nvidia import catalog
 
 class Inspection:
     def __init__(self, device: Device, interpreter: Interpreter | None = None) -> None:
-        """Of this process, unless `interpreter` describes another."""
+        """Reads the files of this process's environment, unless `interpreter` describes another."""
         self.device = device
         self.interpreter = interpreter or this_process()
         self.loader = loader_for(self.interpreter)
@@ -53,14 +53,14 @@ class Inspection:
         return False
 
     def _finds_damaged(self, path: str) -> bool:
-        """Whether the loader would map a damaged system library for this binary. NVIDIA's are chosen, not found."""
+        """Tells whether the loader would map a damaged system library for a binary. NVIDIA's are chosen apart."""
         binary, loaded = self.loader.open(path), tuple(map(os.path.basename, self.interpreter.loaded))
         fresh = [soname for soname in binary.needed if not any(name.startswith(soname) for name in loaded)]
         lookups = (self.loader.locate(soname, [binary]) for soname in fresh if not _is_nvidia_library(soname))
         return any(lookup.hit and not lookup.path for lookup in lookups)
 
     def _meets_old_visual_cpp(self, build: Build) -> bool:
-        """A build from a newer toolset than the runtime that it finds may crash on its first lock."""
+        """Tells whether the Visual C++ runtime is older than the build's toolset, which may crash it on a lock."""
         if build.visual_cpp is None or build.extension is None:
             return False
         found = self.loader.locate("msvcp140.dll", [self.loader.open(build.extension)], "import").version

@@ -1,4 +1,4 @@
-"""This process, described as the collectors describe any other."""
+"""Describes this process as the collectors describe any other."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ def from_description(fields: Mapping[str, Any]) -> Interpreter:
 
 
 def can_spawn(executable: str | None) -> bool:
-    """In a frozen or embedding application, the executable would start the application again."""
+    """Tells whether an executable is a Python. In a frozen or embedding application it would start that again."""
     is_python = re.match(r"python|pypy", os.path.basename(executable or ""), re.IGNORECASE) is not None
     return is_python and not getattr(sys, "frozen", False) and os.path.isfile(describe.__file__)
 
 
 def initial_variables(interpreter: Interpreter) -> dict[str, str]:
-    """What a child needs in order to search for libraries as this process does."""
+    """Returns the variables that a child needs in order to search for libraries as this process does."""
     return {"LD_LIBRARY_PATH": interpreter.library_path or ""} if interpreter.system == "linux" else {}

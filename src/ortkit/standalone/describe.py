@@ -66,13 +66,13 @@ def _on_windows() -> dict[str, Any]:
 
 
 def _as_on_path(folder: str) -> str:
-    """Windows ignores letter case, and Python itself spells `Lib` in two ways."""
+    """Returns a folder as `sys.path` spells it. Windows ignores letter case, and Python spells `Lib` in two ways."""
     entries = (os.path.normpath(entry) for entry in sys.path if isinstance(entry, str))
     return next((entry for entry in entries if os.path.normcase(entry) == os.path.normcase(folder)), folder)
 
 
 def install_scheme() -> dict[str, Any]:
-    """How packages get into this interpreter: only remedies need it, and it is slow to ask."""
+    """Returns how packages get into this interpreter: only remedies need that, and it is slow to ask."""
     paths = sysconfig.get_paths()
     try:
         with open(os.path.join(sys.prefix, "pyvenv.cfg"), "rb") as file:

@@ -24,7 +24,7 @@ def run(request: dict[str, Any], report: Callable[..., None]) -> None:
 
 
 def has_context(library: str, ordinal: int) -> bool:
-    """Return whether this process has a context on that GPU. Asking does not start CUDA."""
+    """Tells whether this process has a context on that GPU. Asking does not start CUDA."""
     with contextlib.suppress(OSError, AttributeError):
         driver = ctypes.CDLL(library)
         device, flags, is_active = _integer(driver.cuDeviceGet, ordinal), ctypes.c_uint(), ctypes.c_int()
@@ -35,7 +35,7 @@ def has_context(library: str, ordinal: int) -> bool:
 
 
 def free_megabytes(library: str) -> int | None:
-    """Return the free memory of the GPU of this thread's context, or None if it has no context."""
+    """Returns the free memory of the GPU of this thread's context, or None if it has no context."""
     with contextlib.suppress(OSError, AttributeError):
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
         if ctypes.CDLL(library).cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0:

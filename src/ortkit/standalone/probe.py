@@ -87,14 +87,14 @@ def _try_device(ort: Any, request: dict[str, Any], report: Callable[..., None]) 
 
 
 def _forget_what_the_folder_hides(own_imports: list[str]) -> None:
-    """A script would import the folder's `typing.py`; here the real one is loaded already, and would mask that."""
+    """Unloads our own imports if the folder hides one: a script would get its `typing.py`, and so must the probe."""
     if any(_hiding(name) for name in own_imports):
         for name in own_imports:
             del sys.modules[name]
 
 
 def _shadows(error: BaseException) -> list[str]:
-    """The modules of the working folder that took part in a failed import in the place of others."""
+    """Returns the modules of the working folder that took part in a failed import in the place of others."""
     files = [getattr(error, "path", None)]
     frame = error.__traceback__
     while frame:
@@ -108,7 +108,7 @@ def _shadows(error: BaseException) -> list[str]:
 
 
 def _hiding(name: str) -> str | None:
-    """The file or package of the working folder that `import name` finds before the real one."""
+    """Returns the file or package of the working folder that `import name` finds before the real one."""
     folder = working_folder()
     local = PathFinder.find_spec(name, [folder]) if name.isidentifier() and folder in sys.path else None
     if local is None or not local.has_location or name in sys.builtin_module_names:

@@ -16,7 +16,7 @@ _MOST_MODULES, _LONGEST_PATH = 4096, 32768
 
 @functools.lru_cache(maxsize=None)
 def _kernel() -> Any:
-    """A handle of our own, so that the types set here reach no other user of ctypes."""
+    """Returns a handle of our own to kernel32, so that the types set here reach no other user of ctypes."""
     if sys.platform != "win32":
         raise OSError("not on Windows")
     kernel = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -25,7 +25,7 @@ def _kernel() -> Any:
 
 
 def module_path(handle: int | None) -> str:
-    """None stands for the program itself."""
+    """Returns the path of a loaded module or, for None, of the program."""
     path = ctypes.create_unicode_buffer(_LONGEST_PATH)
     _kernel().GetModuleFileNameW(ctypes.c_void_p(handle), path, len(path))
     return str(path.value)
@@ -38,13 +38,13 @@ def loaded_modules() -> tuple[str, ...]:
 
 
 def is_packaged() -> bool:
-    """Whether this is an app from the Microsoft Store, for which the loader ignores PATH."""
+    """Tells whether this is an app from the Microsoft Store, for which the loader ignores PATH."""
     return bool(_kernel().GetCurrentPackageFullName(ctypes.byref(ctypes.c_uint32()), None) != _NO_PACKAGE)
 
 
 @contextlib.contextmanager
 def no_dialogs() -> Iterator[None]:
-    """For this process, and for any child that it starts meanwhile."""
+    """Suppresses error dialogs in this process, and in any child that it starts meanwhile."""
     before = _kernel().SetErrorMode(_kernel().GetErrorMode() | _NO_DIALOGS)
     try:
         yield
@@ -53,19 +53,19 @@ def no_dialogs() -> Iterator[None]:
 
 
 def fail_quietly() -> None:
-    """For the rest of this process. cuDNN calls `abort` when a part is missing, which has a dialog of its own."""
+    """Suppresses error dialogs for good, also that of `abort`, which cuDNN calls when a part is missing."""
     _kernel().SetErrorMode(_NO_DIALOGS)
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL("ucrtbase")._set_abort_behavior(0, 0x3)
 
 
 def is_in_use(path: str) -> bool:
-    """Whether a running program has loaded the file, or holds it."""
+    """Tells whether a running program has loaded the file, or holds it."""
     return _error_of_opening_to_write(path) == _SHARING_VIOLATION
 
 
 def can_add_files(folder: str) -> bool:
-    """`os.access` does not look at a folder's permissions."""
+    """Tells whether a folder is writable. `os.access` does not look at its permissions."""
     return _error_of_opening_to_write(folder) in (0, _SHARING_VIOLATION)
 
 
@@ -76,7 +76,7 @@ def free_memory() -> int:
 
 
 def _error_of_opening_to_write(path: str) -> int:
-    """Nothing is written."""
+    """Returns the error code of opening a path for writing, or 0. Nothing is written."""
     handle = _kernel().CreateFileW(path, _WRITE_DATA, _SHARE_ALL, None, _OPEN_EXISTING, _FOLDERS_TOO, None)
     if sys.platform == "win32" and handle == ctypes.c_void_p(-1).value:
         return ctypes.get_last_error()

@@ -1,4 +1,4 @@
-"""The names that a Python package defines, read from its source without importing it."""
+"""Reads the names that a Python package defines from its source, without importing it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Package:
         self._scopes: dict[str, Scope | None] = {}
 
     def first_missing(self, dotted: str) -> str | None:
-        """The shortest start of a dotted name that certainly does not exist."""
+        """Returns the shortest start of a dotted name that certainly does not exist."""
         module, *rest = dotted.split(".")
         while rest and self._scope(f"{module}.{rest[0]}") is not None:
             module = f"{module}.{rest.pop(0)}"
@@ -56,7 +56,7 @@ class Package:
         return f"{module}.{rest[0]}.{rest[1]}" if is_missing and members and rest[1] not in members.defined else None
 
     def members(self, module: str, name: str, depth: int = 0) -> Scope | None:
-        """Those of a class, followed through imports and bases within the package."""
+        """Returns the members of a class, followed through imports and bases within the package."""
         scope = self._scope(module)
         node = scope.defined.get(name) if scope and depth < 8 else None
         if isinstance(node, ast.ImportFrom) and node.module and not node.level:

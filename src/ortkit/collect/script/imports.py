@@ -1,4 +1,4 @@
-"""What a piece of Python takes from `onnxruntime`, less what it guards."""
+"""Finds what a piece of Python takes from `onnxruntime`, less what it guards."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Found(NamedTuple):
 
 
 class Uses:
-    """Of one file. The cells of a notebook share its names."""
+    """The uses of `onnxruntime` in one file. The cells of a notebook share its names."""
 
     def __init__(self, trees: Iterable[ast.Module]) -> None:
         nodes = [node for tree in trees for node in ast.walk(tree)]
@@ -121,7 +121,7 @@ class Uses:
             yield from ((child, guarded) for child in ast.iter_child_nodes(node) if id(child) not in skipped)
 
     def _block(self, nodes: Iterable[ast.AST], guarded: bool) -> Iterator[tuple[ast.AST, bool]]:
-        """What follows an `if` that asks first and then leaves is guarded too."""
+        """Yields each statement and whether it is guarded, as those after an `if` that asks first and leaves are."""
         for node in nodes:
             yield node, guarded
             if isinstance(node, ast.If) and isinstance(node.body[-1], (ast.Return, ast.Continue)):
@@ -137,7 +137,7 @@ class Uses:
 
 
 class _Binding(ast.AST):
-    """Takes effect once the value of its assignment has been looked at."""
+    """An assignment to a name, which takes effect once its value has been visited."""
 
     def __init__(self, local: str, dotted: str) -> None:
         self.local, self.dotted = local, dotted
@@ -164,7 +164,7 @@ def _body(scope: ast.AST) -> list[ast.AST]:
 
 
 def _flags_set_by(node: ast.AST) -> Iterator[str]:
-    """Names that remember whether an import worked, or what the version is."""
+    """Yields the names that a statement sets to remember whether an import worked, or what the version is."""
     assignments = [node] if isinstance(node, ast.Assign) and _ASKS_FIRST.search(_words(node.value)) else []
     if isinstance(node, ast.Try):
         within = (child for handler in node.handlers for child in handler.body if isinstance(child, ast.Assign))
@@ -173,7 +173,7 @@ def _flags_set_by(node: ast.AST) -> Iterator[str]:
 
 
 def _resolved(node: ast.AST, aliases: _Aliases) -> str:
-    """The dotted name within the package that an expression stands for, or nothing."""
+    """Returns the dotted name within the package that an expression stands for, or nothing."""
     attributes: list[str] = []
     while isinstance(node, ast.Attribute):
         attributes.insert(0, node.attr)
@@ -186,7 +186,7 @@ def _resolved(node: ast.AST, aliases: _Aliases) -> str:
 
 
 def _words(node: ast.AST) -> str:
-    """Its names, and `onnxruntime_version` where it asks the metadata for that."""
+    """Returns the names in a node, and `onnxruntime_version` where it asks the metadata for that."""
     words = [getattr(child, "attr", None) or getattr(child, "id", "") for child in ast.walk(node)]
     names_it = any(str(child.value).startswith(_PACKAGE) for child in ast.walk(node) if isinstance(child, ast.Constant))
     return " ".join([*words, *(["onnxruntime_version"] if names_it and "version" in words else [])])

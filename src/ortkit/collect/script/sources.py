@@ -22,7 +22,7 @@ _CELL_MAGICS_OF_PYTHON = ("%%time", "%%capture", "%%prun")
 
 
 class Script:
-    """Raises `InputError` unless `path` is a Python file, a notebook or a folder that can be read. Nothing is run."""
+    """A Python file, a notebook or a folder of them, read but never run. Raises `InputError` if it can't be read."""
 
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
@@ -41,7 +41,7 @@ class Script:
                     raise
 
     def checked(self, facts: Facts) -> Facts:
-        """With the names that the installed package lacks. Of a package that is not whole, that would say nothing."""
+        """Returns the facts with the names that the script uses and the installed package, if it is whole, lacks."""
         build = facts.build
         package = Package(build.folder) if build and build.extension and build.version else None
         lacking = ((use, package.first_missing(use.name)) for use in self._names if package)
@@ -83,7 +83,7 @@ def _files_in(folder: str) -> Iterator[str]:
 
 
 def _parts_of(file: str) -> Iterator[tuple[str, ast.Module]]:
-    """Each tree, after the words that go before a line's number."""
+    """Yields the tree of a file or of each cell, after the words that go before a line's number in it."""
     try:
         if not os.path.isfile(file):
             raise InputError(f"the script {file!r} {'is not a file' if os.path.exists(file) else 'does not exist'}")
@@ -102,7 +102,7 @@ def _parts_of(file: str) -> Iterator[tuple[str, ast.Module]]:
 
 
 def _cells(file: str, source: bytes) -> list[str]:
-    """Cells that are not code count, as empty ones."""
+    """Returns the source of each cell of a notebook. One that is not code is empty."""
     try:
         cells = json.loads(source)["cells"]
         return ["".join(cell["source"]) if cell["cell_type"] == "code" else "" for cell in cells]

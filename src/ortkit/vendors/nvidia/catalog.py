@@ -78,7 +78,7 @@ CUDNN_DROP_BELOW: str = _TABLES["cudnn"]["drop"]["oldest_capability_kept"]
 
 @functools.lru_cache(maxsize=1024)
 def _parse(soname: str) -> tuple[str, int | None]:
-    """The stem and the major of a library's name on either system: `libcudart.so.11.0`, or `cudart64_110.dll`."""
+    """Returns the stem and the major of a library's name, such as `libcudart.so.11.0` or `cudart64_110.dll`."""
     if match := _SONAME.fullmatch(soname):
         return match[1].lower(), major(match[2])
     if match := _DLL.fullmatch(soname):
@@ -93,7 +93,7 @@ def family_of(soname: str) -> Family | None:
 
 
 def proper_name(dll: str) -> str | None:
-    """The name of one of NVIDIA's DLLs in NVIDIA's own letter case."""
+    """Returns the name of one of NVIDIA's DLLs in NVIDIA's own letter case."""
     if family := family_of(dll):
         return family.name + dll[len(family.name) :].lower()
     return dll.lower() if is_cudnn_part(dll) else None
@@ -112,7 +112,7 @@ def is_cudnn_part(soname: str) -> bool:
 
 
 def cudnn_soname(number: int | None, system: str, part: str = "cudnn") -> str:
-    """The name of cuDNN of that major, or of a part of it such as `cudnn_ops`."""
+    """Returns the name of cuDNN of that major, or of a part of it such as `cudnn_ops`."""
     return f"{part}64_{number}.dll" if system == "windows" else f"lib{part}.so.{number}"
 
 
@@ -121,7 +121,7 @@ def cudnn_part(cudnn: str, part: str) -> str:
 
 
 def product_of(soname: str) -> str | None:
-    """`cuda`, `cudnn`, `tensorrt` or `nccl`; None for the driver and for other vendors' libraries."""
+    """Returns `cuda`, `cudnn`, `tensorrt` or `nccl`, or None for the driver and for other vendors' libraries."""
     family = FAMILIES["cudnn"] if is_cudnn_part(soname) else family_of(soname)
     return family.product if family else None
 
@@ -140,13 +140,13 @@ def of_family(name: str, sonames: Iterable[str]) -> str | None:
 
 
 def in_load_order(sonames: Iterable[str]) -> list[str]:
-    """NVIDIA's libraries among `sonames`, each after those that it links."""
+    """Returns NVIDIA's libraries among `sonames`, each after those that it links."""
     distinct = sorted(set(sonames))
     return [soname for family in FAMILIES.values() for soname in distinct if family_of(soname) is family]
 
 
 def cudnn_parts_for_conv(cudnn: str) -> list[str]:
-    """The sub-libraries without which the first convolution ends the process."""
+    """Returns the sub-libraries without which the first convolution ends the process."""
     return [cudnn_part(cudnn, part) for part in _TABLES["cudnn"]["parts_for_conv"].get(str(soname_major(cudnn)), ())]
 
 
@@ -156,19 +156,19 @@ def first_cudnn_for(cuda_major: int) -> str | None:
 
 
 def first_release_for(product: str, capability: str) -> str | None:
-    """The first release of `cuda` or `cudnn` that was built for such a GPU."""
+    """Returns the first release of `cuda` or `cudnn` that was built for such a GPU."""
     release: str | None = _TABLES[product]["first_for_gpu"].get(capability)
     return release
 
 
 def tensorrt_releases(cuda_major: int) -> list[tuple[str, str]]:
-    """Those that are worth installing, newest first, each with the oldest compute capability that it supports."""
+    """Returns the TensorRT releases worth installing, newest first, each with its oldest compute capability."""
     rows = _TABLES["tensorrt"]["newest_first"]
     return [(row["version"], row["oldest_capability"]) for row in rows if cuda_major in row["cuda"]]
 
 
 def gpus_of_cuda(cuda_major: int) -> Sequence[str | None]:
-    """The oldest and the newest compute capability that its libraries have code for, where there is a limit."""
+    """Returns the oldest and the newest compute capability that a CUDA has code for, where there is a limit."""
     limits: Sequence[str | None] = _TABLES["cuda"]["oldest_and_newest_gpu"].get(str(cuda_major), (None, None))
     return limits
 
@@ -179,7 +179,7 @@ def oldest_driver(cuda_major: int, system: str) -> str | None:
 
 
 def driver_supports(driver: str, cuda_major: int, system: str) -> bool | None:
-    """A bare branch, such as 525, stands for its newest release."""
+    """Tells whether a driver is new enough for a CUDA. A bare branch, such as 525, stands for its newest release."""
     oldest, have = oldest_driver(cuda_major, system), numbers(driver)
     return have >= numbers(oldest)[: len(have)] if oldest and have else None
 
@@ -191,7 +191,7 @@ def capability_of(gpu_name: str) -> str | None:
 
 
 def runs_on(targets: Iterable[str], capability: str) -> bool:
-    """Whether GPU code for these nvcc targets can run on a GPU of this compute capability."""
+    """Tells whether GPU code for these nvcc targets can run on a GPU of this compute capability."""
     gpu = (*numbers(capability), 0, 0)[:2]
     for kind, digits, suffix in (match.groups() for match in map(_TARGET.fullmatch, targets) if match):
         built = divmod(int(digits), 10)

@@ -1,4 +1,4 @@
-"""The GPU code that nvcc embeds in a library.
+"""Reads the GPU code that nvcc embeds in a library.
 
 The section is a run of containers, one for each source file, and a container holds one entry for each
 target. Headers are never compressed, so only they are read.
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 
 def entries(file: BinaryIO, start: int, end: int) -> Iterator[Entry]:
-    """Every entry between two offsets, up to the first malformed one.
+    """Yields every entry between two offsets, up to the first malformed one.
 
     The headers lie scattered over hundreds of megabytes, where small reads are far cheaper than page faults.
     """
@@ -56,6 +56,6 @@ def entries(file: BinaryIO, start: int, end: int) -> Iterator[Entry]:
 
 
 def targets(found: Iterable[Entry]) -> tuple[str, ...]:
-    """The distinct targets: machine code, then PTX, each oldest first."""
+    """Returns the distinct targets: machine code, then PTX, each oldest first."""
     names = {entry.target for entry in found}
     return tuple(sorted(names, key=lambda name: (name.startswith("compute"), len(name.rstrip("af")), name)))

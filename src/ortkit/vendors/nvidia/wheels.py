@@ -14,7 +14,7 @@ _tables = functools.cache(lambda: load("wheels.json"))
 
 @functools.cache
 def published(name: str, platform: str, glibc: str | None) -> tuple[Wheel, ...]:
-    """The releases that such a system can install, newest first."""
+    """Returns the releases of a wheel that such a system can install, newest first."""
     rows = [row for row in reversed(_tables()["wheels"]) if row["name"] == name]
     builds = [(row["version"], row["glibc_and_megabytes"].get(platform)) for row in rows]
     return tuple(
@@ -25,5 +25,5 @@ def published(name: str, platform: str, glibc: str | None) -> tuple[Wheel, ...]:
 
 
 def toolkits(cuda_major: int) -> list[tuple[str, Mapping[str, str]]]:
-    """Each release of the CUDA toolkit with the versions of its wheels, newest first."""
+    """Returns each release of the CUDA toolkit with the versions of its wheels, newest first."""
     return [(name, wheels) for name, wheels in reversed(_tables()["toolkits"].items()) if major(name) == cuda_major]

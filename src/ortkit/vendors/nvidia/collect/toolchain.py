@@ -1,4 +1,4 @@
-"""What a build from source would have to work with on this machine."""
+"""Finds what a build from source would have to work with on this machine."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 def read_toolchain(facts: Facts, cuda: str | None) -> Toolchain:
-    """`cuda` narrows the search to toolkits of that major."""
+    """Returns the toolkit, cuDNN, memory and processors at hand. `cuda` narrows the search to that major."""
     toolkits = [(home, _cuda_version(home)) for home in _cuda_homes(facts) if any(Path(home).glob("bin/nvcc*"))]
     fitting = (found for found in toolkits if found[1] and major(cuda) in (None, major(found[1])))
     home, version = next(fitting, (None, None))
@@ -44,7 +44,7 @@ def _cuda_version(home: str) -> str | None:
 
 
 def _cudnn_homes(facts: Facts, cuda_home: str | None, cuda: int | None) -> Iterator[tuple[str, str]]:
-    """A build needs the headers too. NVIDIA's wheels have them."""
+    """Yields each cuDNN that has its headers, as NVIDIA's wheels do, with its version."""
     copies = [
         c for c in facts.copies if catalog.of_family("cudnn", [c.soname]) and cuda in (None, c.cuda_major or cuda)
     ]

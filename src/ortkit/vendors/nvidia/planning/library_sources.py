@@ -28,7 +28,7 @@ _CUDNN_WHEELS = tuple(map(catalog.FAMILIES["cudnn"].wheel, catalog.CUDA_MAJORS))
 
 
 class Supply:
-    """Raises `Obstacle` if a library can't be had without harm to another package."""
+    """The source of each library that a build needs. Raises `Obstacle` if one would harm another package."""
 
     def __init__(self, facts: Facts, request: Request, needs: Needs, location: str) -> None:
         self._facts, self._request, self._needs, self._location = facts, request, needs, location
@@ -93,7 +93,7 @@ class Supply:
                 self._take_from_wheel(companion, is_used=family.product == "cuda" or not is_served)
 
     def _stays(self, copy: Copy, soname: str, name: str) -> bool:
-        """A held cuRAND for another CUDA will do, since it depends on no other library."""
+        """Tells whether a copy can stand for a wheel. A pinned cuRAND for another CUDA can: it links nothing."""
         owner = self._owner(copy) if copy.soname == soname else None
         if owner is None or owner.damage:
             return False
@@ -113,7 +113,7 @@ class Supply:
                 self.remove.append(found)
 
     def _check_cudnn(self) -> None:
-        """A process holds one library for each soname, so PyTorch and ONNX Runtime must agree on cuDNN."""
+        """Raises `Obstacle` unless cuDNN suits the GPUs, and PyTorch too: a process holds one for each soname."""
         cudnn = catalog.of_family("cudnn", (*self._needs.linked, *self._needs.first_use))
         given = self._request.cudnn
         if given and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(given):

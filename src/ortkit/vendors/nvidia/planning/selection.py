@@ -25,12 +25,12 @@ def is_fit(copy: Copy, cuda_major: int | None) -> bool:
 
 
 def is_essential(soname: str, needs: Needs) -> bool:
-    """Linked, or cuDNN: the other libraries that are opened on first use serve only rare operators."""
+    """Tells whether a library is linked or is cuDNN. The others that are opened on first use serve rare operators."""
     return soname in needs.linked or catalog.product_of(soname) == "cudnn"
 
 
 def select(needs: Needs, copies: Sequence[Copy], preferred_homes: Collection[str] = ()) -> Selection:
-    """In order of preference: what is loaded and its siblings, `preferred_homes`, the first complete set, the rest.
+    """Picks copies, preferring what is loaded and its siblings, then `preferred_homes`, then a complete set.
 
     A process holds one library for each soname, so a package that loads its own later, as PyTorch does, gets
     whatever was chosen here. That is what `preferred_homes` is for.

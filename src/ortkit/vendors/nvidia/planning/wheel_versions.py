@@ -25,7 +25,7 @@ class Shelf:
         self._settled: dict[str, list[str]] = {}
 
     def pick(self, family: Family, soname: str) -> Wheel:
-        """Raises `Obstacle` if no version has `soname`, supports the GPUs and satisfies the other packages."""
+        """Returns the best wheel that has `soname` and suits the GPUs and other packages, or raises `Obstacle`."""
         name = family.wheel(self._cuda)
         options = [wheel for wheel in self._options(family, name) if self._serves(family, soname, wheel)]
         objections = [pins.objection(self._facts, name, wheel.version or "") for wheel in options]
@@ -41,7 +41,7 @@ class Shelf:
         raise Obstacle(f"needs {wanted}, and NVIDIA has no wheel of that for this system")
 
     def _options(self, family: Family, name: str) -> Iterator[Wheel]:
-        """From the most wanted: what is pinned, installed, of one toolkit with the rest, and newest."""
+        """Yields a wheel's versions, best first: pinned, installed, of one toolkit with the rest, and newest."""
         here, offered = self._facts.interpreter, self._request.offered
         if offered is not None:
             yield from (wheel for wheel in offered if wheel.name == name)
@@ -64,7 +64,7 @@ class Shelf:
         return family.product == "cuda" or major(wheel.version) == catalog.soname_major(soname)
 
     def _is_too_old(self, name: str) -> bool:
-        """Whether the installed release lacks a function, or needs a library that later ones do without."""
+        """Tells whether the installed release lacks a function, or needs a library that later ones do without."""
         installed = self._facts.distribution(name)
         lacking = [copy.path for copy in self._facts.copies if copy.problem_kind in _CURED_BY_A_LATER_RELEASE]
         return installed is not None and any(map(installed.intact, lacking))
@@ -76,7 +76,7 @@ class Shelf:
 
     @cached_property
     def _toolkit(self) -> Mapping[str, str]:
-        """The release of the toolkit that has most in common with what is given, pinned or installed."""
+        """Returns the release of the toolkit that has most in common with what is given, pinned or installed."""
         given = numbers(self._request.cuda)
 
         def kinship(toolkit: tuple[str, Mapping[str, str]]) -> tuple[bool, int]:
@@ -87,7 +87,7 @@ class Shelf:
         return max(wheels.toolkits(self._cuda), key=kinship, default=("", {}))[1]
 
     def _settled_versions(self, name: str) -> list[str]:
-        """Those that other packages pin, then the installed one."""
+        """Returns the versions that other packages pin, then the installed one."""
         if name not in self._settled:
             installed = self._facts.distribution(name)
             pinned = [pin.exact for pin in pins.pins(self._facts, name) if pin.exact]
