@@ -91,11 +91,11 @@ def known_fault(candidate: Candidate) -> str | None:
 
 def check(facts: Facts, request: Request, candidate: Candidate) -> None:
     """Raises the first `Obstacle` that no choice of NVIDIA's wheels could remove."""
-    for obstacle in (*_of_the_wheel(facts, candidate.release), *_of_the_toolkit(facts, request, candidate.needs)):
+    for obstacle in (*_wheel_obstacles(facts, candidate.release), *_toolkit_obstacles(facts, request, candidate.needs)):
         raise Obstacle(obstacle)
     has_run = candidate.release is None and facts.probe and facts.probe.passed and not facts.assumes_hardware
     is_proven = has_run and len(set(queries.gpus(facts))) <= 1
-    for obstacle in () if is_proven else _of_the_hardware(facts, candidate.needs):
+    for obstacle in () if is_proven else _hardware_obstacles(facts, candidate.needs):
         raise Obstacle(obstacle)
     if candidate.version in request.exclude:
         raise Obstacle("seen to fail on this machine")
@@ -104,7 +104,7 @@ def check(facts: Facts, request: Request, candidate: Candidate) -> None:
             raise Obstacle(str(pin))
 
 
-def _of_the_wheel(facts: Facts, release: Release | None) -> Iterator[str]:
+def _wheel_obstacles(facts: Facts, release: Release | None) -> Iterator[str]:
     here = facts.interpreter
     if release is None:
         return
@@ -121,7 +121,7 @@ def _of_the_wheel(facts: Facts, release: Release | None) -> Iterator[str]:
         yield f"no TensorRT provider on {here.platform}"
 
 
-def _of_the_toolkit(facts: Facts, request: Request, needs: Needs) -> Iterator[str]:
+def _toolkit_obstacles(facts: Facts, request: Request, needs: Needs) -> Iterator[str]:
     cuda = needs.cuda_major
     if request.cuda and cuda != major(request.cuda):
         yield f"built for CUDA {cuda}, not {major(request.cuda)}"
@@ -140,7 +140,7 @@ def _of_the_toolkit(facts: Facts, request: Request, needs: Needs) -> Iterator[st
                 yield f"{gpu.label} needs {title} {first} or later, not {version}"
 
 
-def _of_the_hardware(facts: Facts, needs: Needs) -> Iterator[str]:
+def _hardware_obstacles(facts: Facts, needs: Needs) -> Iterator[str]:
     cuda = needs.cuda_major
     if cuda and queries.driver_supports(facts, cuda) is False:
         oldest, have = catalog.oldest_driver(cuda, facts.interpreter.system), queries.driver_version(facts)

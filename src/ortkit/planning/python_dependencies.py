@@ -20,7 +20,7 @@ def for_build(facts: Facts, candidate: Candidate) -> Iterator[Wheel]:
         present = facts.distribution(name)
         if name == "protobuf" and present and not pins.admits(specifier, present.version):
             oldest = specifier.lstrip(">=")
-            _check_freedom(facts, name, oldest, f"needs protobuf {oldest} or later")
+            _check_replaceable(facts, name, oldest, f"needs protobuf {oldest} or later")
             yield Wheel(name, oldest, operator=">=")
 
 
@@ -30,7 +30,7 @@ def numpy_for(facts: Facts, supports_numpy_2: bool | None, is_brought_along: boo
         version = _LAST_NUMPY_1.get(python_tag(facts))
         if version is None:
             raise Obstacle(f"needs NumPy 1, which has no wheel for Python {facts.interpreter.version}")
-        _check_freedom(facts, "numpy", version, "needs NumPy 1")
+        _check_replaceable(facts, "numpy", version, "needs NumPy 1")
         yield Wheel("numpy", version, megabytes=_NUMPY_MEGABYTES)
     elif is_missing and not is_brought_along:
         yield Wheel("numpy", megabytes=_NUMPY_MEGABYTES)
@@ -54,7 +54,7 @@ def with_reinstalls(facts: Facts, request: Request, plan: Plan) -> Plan:
     return plan
 
 
-def _check_freedom(facts: Facts, name: str, version: str, need: str) -> None:
+def _check_replaceable(facts: Facts, name: str, version: str, need: str) -> None:
     present = facts.distribution(name)
     if present and present.installer == "conda":
         raise Obstacle(f"{need}, but {present.label} is conda's")

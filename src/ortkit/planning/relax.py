@@ -100,7 +100,7 @@ def _toolkits(facts: Facts, request: Request) -> Iterator[Relaxation]:
         yield Relaxation("bundle", "", "a bundle that was made for this machine", _changing_request(offered=None))
 
 
-def _holders(facts: Facts, request: Request) -> Iterator[Relaxation]:
+def _pinning_packages(facts: Facts, request: Request) -> Iterator[Relaxation]:
     def without(names: set[str]) -> _Change:
         distributions = tuple(found for found in facts.distributions if found.name not in names)
         copies = tuple(copy for copy in facts.copies if copy.origin not in names)
@@ -129,4 +129,4 @@ def _providers(facts: Facts, request: Request) -> Iterator[Relaxation]:
         yield Relaxation("provider", "cuda", "--provider cuda", _changing_facts(provider="cuda"))
 
 
-_SOURCES = (_drivers, _pythons, _glibcs, _toolkits, _holders, _gpus, _providers)
+_SOURCES = (_drivers, _pythons, _glibcs, _toolkits, _pinning_packages, _gpus, _providers)

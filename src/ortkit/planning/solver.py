@@ -13,7 +13,7 @@ from ortkit.records.plans import Plan, Request
 from ortkit.util.paths import folder_of, name_of
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
-from ortkit.vendors.nvidia.planning.library_sources import Supply
+from ortkit.vendors.nvidia.planning.library_sources import LibrarySources
 
 
 class _Trial(NamedTuple):
@@ -31,16 +31,16 @@ def solve(facts: Facts, request: Request) -> Plan:
     # The first of equals wins, and that is the newest.
     best = min((trial for trial in trials if trial.plan), key=lambda trial: _cost(facts, trial), default=None)
     if best is None or best.plan is None:
-        return Plan(location, reasons=tuple(_passed_over(trials)))
+        return Plan(location, reasons=tuple(_reasons_against(trials)))
     rivals = [trial for trial in trials if _would_be_expected_before(trial.candidate, best.candidate)]
     former = [trial for trial in trials if trial not in rivals and _is_left_behind(facts, trial.candidate, best)]
     return best.plan._replace(
         reasons=(
-            _why(facts, best),
-            *_passed_over(rivals, best if facts.flavours else None),
-            *_passed_over(former, best),
-            *_unmet(facts, best.plan),
-            *_unknowns(facts, best.candidate),
+            _reason_for_choice(facts, best),
+            *_reasons_against(rivals, best if facts.flavours else None),
+            *_reasons_against(former, best),
+            *_broken_requirements(facts, best.plan),
+            *_unknown_hardware(facts, best.candidate),
         )
     )
 
@@ -48,7 +48,7 @@ def solve(facts: Facts, request: Request) -> Plan:
 def _try(facts: Facts, request: Request, candidate: Candidate, location: str) -> _Trial:
     try:
         candidates.check(facts, request, candidate)
-        supply = Supply(facts, request, candidate.needs, location)
+        sources = LibrarySources(facts, request, candidate.needs, location)
         others = list(python_dependencies.for_build(facts, candidate))
     except Obstacle as obstacle:
         return _Trial(candidate, obstacle=str(obstacle))
@@ -60,14 +60,14 @@ def _try(facts: Facts, request: Request, candidate: Candidate, location: str) ->
         location,
         runtime,
         candidate.needs,
-        install=(*([runtime] if release else []), *others, *supply.install.values()),
-        remove=tuple(dict.fromkeys([*queries.in_the_way(facts, flavours, location), *supply.remove])),
-        keep=(*([] if release else [runtime]), *python_dependencies.kept(facts, candidate), *supply.keep.values()),
+        install=(*([runtime] if release else []), *others, *sources.install.values()),
+        remove=tuple(dict.fromkeys([*queries.in_the_way(facts, flavours, location), *sources.remove])),
+        keep=(*([] if release else [runtime]), *python_dependencies.kept(facts, candidate), *sources.keep.values()),
         requires=release.requires if release else (),
-        libraries=supply.libraries,
-        folders=_folders_to_put_first(facts, supply.libraries),
+        libraries=sources.libraries,
+        folders=_folders_to_put_first(facts, sources.libraries),
     )
-    changed_parts = bool(release) + len(others) + len(supply.changed_products)
+    changed_parts = bool(release) + len(others) + len(sources.changed_products)
     return _Trial(candidate, python_dependencies.with_reinstalls(facts, request, plan), changed_parts=changed_parts)
 
 
@@ -123,7 +123,7 @@ def _is_left_behind(facts: Facts, candidate: Candidate, best: _Trial) -> bool:
     return is_listed and is_replaced and candidate.wheel.feed is None
 
 
-def _why(facts: Facts, best: _Trial) -> str:
+def _reason_for_choice(facts: Facts, best: _Trial) -> str:
     wheel = best.candidate.wheel
     build = f"{wheel.label}, for CUDA {best.candidate.needs.cuda_major},"
     if wheel.feed:
@@ -135,7 +135,7 @@ def _why(facts: Facts, best: _Trial) -> str:
     return f"{build} is the {'smallest change' if facts.flavours else 'newest release'} that works here."
 
 
-def _passed_over(trials: Sequence[_Trial], best: _Trial | None = None) -> Iterator[str]:
+def _reasons_against(trials: Sequence[_Trial], best: _Trial | None = None) -> Iterator[str]:
     def verdict(trial: _Trial) -> tuple[str, str]:
         candidate, fault = trial.candidate, candidates.known_fault(trial.candidate)
         source = " from the vendor's feed" if candidate.wheel.feed else "" if candidate.release else " as installed"
@@ -148,7 +148,7 @@ def _passed_over(trials: Sequence[_Trial], best: _Trial | None = None) -> Iterat
         yield f"Not {span}{source}: {reason}."
 
 
-def _unmet(facts: Facts, plan: Plan) -> Iterator[str]:
+def _broken_requirements(facts: Facts, plan: Plan) -> Iterator[str]:
     version = (plan.runtime and plan.runtime.version) or ""
     versions = {**{wheel.name: wheel.version for wheel in plan.install if wheel.is_exact}, "onnxruntime": version}
     for name in dict.fromkeys([*versions, *(found.name for found in plan.remove)]):
@@ -157,7 +157,7 @@ def _unmet(facts: Facts, plan: Plan) -> Iterator[str]:
                 yield f"Warning: {claim}, which will not hold."
 
 
-def _unknowns(facts: Facts, chosen: Candidate) -> Iterator[str]:
+def _unknown_hardware(facts: Facts, chosen: Candidate) -> Iterator[str]:
     oldest = catalog.oldest_driver(chosen.needs.cuda_major or 0, facts.interpreter.system)
     if oldest and queries.driver_supports(facts, chosen.needs.cuda_major) is None:
         yield f"No driver is known. This plan needs {oldest} or later; --assume-driver plans for an older one."

@@ -31,7 +31,7 @@ def _import(request: dict[str, Any], report: Callable[..., None]) -> Any:
     report(stage="import")
     try:
         providers.load_libraries(request["preload"])
-        _forget_what_the_folder_hides(request["own_imports"])
+        _unload_shadowed(request["own_imports"])
         import onnxruntime
 
         onnxruntime.InferenceSession  # noqa: B018 - a gutted package can import and still be empty
@@ -86,9 +86,9 @@ def _try_device(ort: Any, request: dict[str, Any], report: Callable[..., None]) 
     report(stage="passed")
 
 
-def _forget_what_the_folder_hides(own_imports: list[str]) -> None:
+def _unload_shadowed(own_imports: list[str]) -> None:
     """Unloads our own imports if the folder hides one: a script would get its `typing.py`, and so must the probe."""
-    if any(_hiding(name) for name in own_imports):
+    if any(_shadow_of(name) for name in own_imports):
         for name in own_imports:
             del sys.modules[name]
 
@@ -104,10 +104,10 @@ def _shadows(error: BaseException) -> list[str]:
     folder = os.path.join(working_folder(), "")
     local = (file[len(folder) :] for file in files if isinstance(file, str) and file.startswith(folder))
     names = dict.fromkeys(path.split(os.sep)[0].split(".")[0] for path in local)
-    return list(filter(None, map(_hiding, names)))
+    return list(filter(None, map(_shadow_of, names)))
 
 
-def _hiding(name: str) -> str | None:
+def _shadow_of(name: str) -> str | None:
     """Returns the file or package of the working folder that `import name` finds before the real one."""
     folder = working_folder()
     local = PathFinder.find_spec(name, [folder]) if name.isidentifier() and folder in sys.path else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 _PACKAGE = "onnxruntime"
 _SESSIONS = (f"{_PACKAGE}.InferenceSession", f"{_PACKAGE}.capi.onnxruntime_inference_collection.InferenceSession")
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
-_ASKS_FIRST = re.compile(
+_AVAILABILITY_CHECK = re.compile(
     r"(?i)\b(hasattr|getattr|find_spec|TYPE_CHECKING|__version__|(\w*_)?(ort|onnx)\w*version\w*)\b"
 )
 _CHOOSE_PROVIDERS = {"set_providers", "add_provider", "add_provider_for_devices", "set_provider_selection_policy"}
@@ -19,7 +19,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, *_CO
 _Aliases = dict[str, str]
 
 
-class Found(NamedTuple):
+class References(NamedTuple):
     names: list[tuple[str, int]]
     """Each dotted name, with its line."""
     bare_sessions: list[int]
@@ -51,8 +51,8 @@ class Uses:
         self.imports: list[tuple[str, int]] = []
         """The other modules that it imports unguarded, each with the number of dots before it."""
 
-    def within(self, tree: ast.Module) -> Found:
-        found = Found([], [])
+    def within(self, tree: ast.Module) -> References:
+        found = References([], [])
         later: list[tuple[list[ast.AST], _Aliases, bool]] = [(list(tree.body), self._aliases, False)]
         # A function runs after the module has bound its names. A stack, since a long expression is a deep tree.
         for body, aliases, is_guarded in later:
@@ -60,13 +60,15 @@ class Uses:
             while stack:
                 node, guarded = stack.pop()
                 if isinstance(node, _SCOPES):
-                    later.append((_body(node), _Inner(aliases, node), guarded))
+                    later.append((_body(node), _LocalNames(aliases, node), guarded))
                 children = list(self._visit(node, aliases, guarded, found))
                 stack += reversed(children)
         found.names.sort(key=lambda use: use[1])
         return found
 
-    def _visit(self, node: ast.AST, aliases: _Aliases, guarded: bool, found: Found) -> Iterator[tuple[ast.AST, bool]]:
+    def _visit(
+        self, node: ast.AST, aliases: _Aliases, guarded: bool, found: References
+    ) -> Iterator[tuple[ast.AST, bool]]:
         def use(name: str) -> None:
             if not guarded and self._asked_for.isdisjoint(name.split(".")):
                 found.names.append((name, getattr(node, "lineno", 0)))
@@ -109,7 +111,7 @@ class Uses:
             yield from ((child, guarded or caught) for child in (*node.body, *node.handlers, *node.orelse))
             yield from ((child, guarded) for child in node.finalbody)
         elif isinstance(node, (ast.If, ast.IfExp, ast.BoolOp)):
-            asks = self._asks_first(getattr(node, "test", node))
+            asks = self._checks_availability(getattr(node, "test", node))
             yield from self._block(ast.iter_child_nodes(node), guarded or asks)
         elif isinstance(node, ast.With):
             suppresses = any("suppress" in _words(item) and _catches(item) for item in node.items)
@@ -125,11 +127,11 @@ class Uses:
         for node in nodes:
             yield node, guarded
             if isinstance(node, ast.If) and isinstance(node.body[-1], (ast.Return, ast.Continue)):
-                guarded = guarded or self._asks_first(node.test)
+                guarded = guarded or self._checks_availability(node.test)
 
-    def _asks_first(self, test: ast.AST) -> bool:
+    def _checks_availability(self, test: ast.AST) -> bool:
         words = _words(test)
-        return bool(_ASKS_FIRST.search(words)) or not self._flags.isdisjoint(words.split())
+        return bool(_AVAILABILITY_CHECK.search(words)) or not self._flags.isdisjoint(words.split())
 
     def _is_bare(self, call: ast.Call) -> bool:
         may_have_them = any(isinstance(argument, ast.Starred) for argument in call.args) or len(call.args) > 2
@@ -143,14 +145,14 @@ class _Binding(ast.AST):
         self.local, self.dotted = local, dotted
 
 
-class _Inner(dict[str, str]):
+class _LocalNames(dict[str, str]):
     """The names of a function, class or comprehension: its own, and then those around it as they are when it runs."""
 
     def __init__(self, outer: _Aliases, scope: ast.AST) -> None:
         parameters = ast.walk(scope.args) if hasattr(scope, "args") else ()
         super().__init__((node.arg, "") for node in parameters if isinstance(node, ast.arg))
         self._is_class = isinstance(scope, ast.ClassDef)
-        self._outer: _Aliases = outer._outer if isinstance(outer, _Inner) and outer._is_class else outer
+        self._outer: _Aliases = outer._outer if isinstance(outer, _LocalNames) and outer._is_class else outer
 
     def __missing__(self, name: str) -> str:
         return self._outer[name]
@@ -165,7 +167,7 @@ def _body(scope: ast.AST) -> list[ast.AST]:
 
 def _flags_set_by(node: ast.AST) -> Iterator[str]:
     """Yields the names that a statement sets to remember whether an import worked, or what the version is."""
-    assignments = [node] if isinstance(node, ast.Assign) and _ASKS_FIRST.search(_words(node.value)) else []
+    assignments = [node] if isinstance(node, ast.Assign) and _AVAILABILITY_CHECK.search(_words(node.value)) else []
     if isinstance(node, ast.Try):
         within = (child for handler in node.handlers for child in handler.body if isinstance(child, ast.Assign))
         assignments = [child for child in within if isinstance(child.value, ast.Constant)]

@@ -16,7 +16,7 @@ from ortkit.util.versions import major
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.catalog import Family
 from ortkit.vendors.nvidia.planning.selection import is_essential, is_fit, select
-from ortkit.vendors.nvidia.planning.wheel_versions import Shelf
+from ortkit.vendors.nvidia.planning.wheel_versions import WheelPicker
 
 _SAME_FILES = (
     re.compile(r"nvidia-cudnn-cu[0-9]{2}"),
@@ -27,13 +27,13 @@ _SAME_FILES = (
 _CUDNN_WHEELS = tuple(map(catalog.FAMILIES["cudnn"].wheel, catalog.CUDA_MAJORS))
 
 
-class Supply:
+class LibrarySources:
     """The source of each library that a build needs. Raises `Obstacle` if one would harm another package."""
 
     def __init__(self, facts: Facts, request: Request, needs: Needs, location: str) -> None:
         self._facts, self._request, self._needs, self._location = facts, request, needs, location
         self._cuda, self._system = needs.cuda_major or 0, facts.interpreter.system
-        self._shelf = Shelf(facts, request, self._cuda)
+        self._picker = WheelPicker(facts, request, self._cuda)
         self._pins = pins.all_pins(facts)
         self._owners = _owners_by_path(facts.distributions)
         self._copies = [copy for copy in facts.copies if self._can_serve(copy)]
@@ -53,10 +53,10 @@ class Supply:
     def _provide(self) -> None:
         needed = catalog.in_load_order([*self._needs.linked, *self._needs.first_use])
         companions = [
-            family.soname(self._cuda, self._system) for soname in needed for family in self._brought_by(soname)
+            family.soname(self._cuda, self._system) for soname in needed for family in self._dependencies_of(soname)
         ]
         with_companions = self._needs._replace(first_use=(*self._needs.first_use, *companions))
-        selection = select(with_companions, self._copies, self._homes_of_holders())
+        selection = select(with_companions, self._copies, self._pinned_homes())
         missing = [soname for soname in selection.missing if soname in needed and not self._is_given(soname)]
         # A product comes whole from the wheels as soon as one essential part is missing, so that no set is mixed.
         lacking = {catalog.product_of(soname) for soname in missing if is_essential(soname, self._needs)}
@@ -79,13 +79,13 @@ class Supply:
                 self.keep[owner.name] = Wheel(owner.name, owner.version)
                 self._paths.update({soname: present.path} if is_used else {})
                 return
-            self._clear_the_way_for(name)
-            self.install[name] = self._shelf.pick(family, soname)
+            self._remove_conflicts(name)
+            self.install[name] = self._picker.pick(family, soname)
             self.keep.pop(name, None)
         if is_used:
             self._paths[soname] = paths.join(self._location, family.wheel_folder(self._cuda, self._system), soname)
             self.changed_products.add(family.product)
-        for brought in self._brought_by(soname):
+        for brought in self._dependencies_of(soname):
             # An installer brings these along. They serve only where no other copy does.
             companion = brought.soname(self._cuda, self._system)
             is_served = self._is_given(companion) or any(copy.soname == companion for copy in self._copies)
@@ -99,7 +99,7 @@ class Supply:
             return False
         return owner.name == name or (_overwrites(name, owner.name) and bool(pins.pins(self._facts, owner.name)))
 
-    def _clear_the_way_for(self, name: str) -> None:
+    def _remove_conflicts(self, name: str) -> None:
         facts = self._facts
         for pin in self._pins:
             if pin.name != name and _overwrites(name, pin.name):
@@ -118,11 +118,11 @@ class Supply:
         given = self._request.cudnn
         if given and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(given):
             raise Obstacle(f"cuDNN {given} supports no GPU below compute capability {catalog.CUDNN_DROP_BELOW}")
-        for holder, cuda, soname in self._cudnns_of_holders():
+        for holder, cuda, soname in self._pinned_cudnns():
             if soname == cudnn and cuda != self._cuda:
                 raise Obstacle(f"built for CUDA {self._cuda}, but {holder} loads a cuDNN for CUDA {cuda}")
 
-    def _cudnns_of_holders(self) -> Iterator[tuple[str, int, str]]:
+    def _pinned_cudnns(self) -> Iterator[tuple[str, int, str]]:
         facts = self._facts
         for name, cuda in zip(_CUDNN_WHEELS, catalog.CUDA_MAJORS):
             wheel = facts.distribution(name)
@@ -137,13 +137,13 @@ class Supply:
             if copy.origin == "torch" and copy.cuda_major and catalog.product_of(copy.soname) == "cudnn":
                 yield torch.label if torch else "torch", copy.cuda_major, copy.soname
 
-    def _homes_of_holders(self) -> list[str]:
+    def _pinned_homes(self) -> list[str]:
         """Returns the installations that other packages load their libraries from."""
         pinned = {pin.name for pin in self._pins}
         held = [copy for copy in self._copies if (owner := self._owner(copy)) and owner.name in pinned]
         return [copy.home for copy in (*(copy for copy in self._copies if copy.origin == "torch"), *held)]
 
-    def _brought_by(self, soname: str) -> list[Family]:
+    def _dependencies_of(self, soname: str) -> list[Family]:
         family = catalog.family_of(soname)
         brought = [catalog.FAMILIES[name] for name in (family.brings if family else ())]
         return [family for family in brought if family.since_cuda <= self._cuda]

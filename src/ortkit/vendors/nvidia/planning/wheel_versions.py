@@ -17,12 +17,12 @@ from ortkit.vendors.nvidia.catalog import Family
 _CURED_BY_A_LATER_RELEASE = (Problem.MISSING_SYMBOL, Problem.MISSING_ZLIBWAPI)
 
 
-class Shelf:
+class WheelPicker:
     """The wheels for one CUDA major that a machine can get."""
 
     def __init__(self, facts: Facts, request: Request, cuda_major: int) -> None:
         self._facts, self._request, self._cuda = facts, request, cuda_major
-        self._settled: dict[str, list[str]] = {}
+        self._preferred: dict[str, list[str]] = {}
 
     def pick(self, family: Family, soname: str) -> Wheel:
         """Returns the best wheel that has `soname` and suits the GPUs and other packages, or raises `Obstacle`."""
@@ -50,7 +50,7 @@ class Shelf:
         if family.product == "tensorrt":
             published = {version: Wheel(name, version) for version in self._tensorrt_versions()}
         if not self._is_too_old(name):
-            yield from (published.get(version, Wheel(name, version)) for version in self._settled_versions(name))
+            yield from (published.get(version, Wheel(name, version)) for version in self._preferred_versions(name))
             if (matching := self._toolkit.get(name)) in published:
                 yield published[matching]
         yield from published.values()
@@ -79,17 +79,17 @@ class Shelf:
         """Returns the release of the toolkit that has most in common with what is given, pinned or installed."""
         given = numbers(self._request.cuda)
 
-        def kinship(toolkit: tuple[str, Mapping[str, str]]) -> tuple[bool, int]:
+        def similarity(toolkit: tuple[str, Mapping[str, str]]) -> tuple[bool, int]:
             release, versions = toolkit
-            shared = sum(version in self._settled_versions(name) for name, version in versions.items())
+            shared = sum(version in self._preferred_versions(name) for name, version in versions.items())
             return numbers(release)[: len(given)] == given, shared
 
-        return max(wheels.toolkits(self._cuda), key=kinship, default=("", {}))[1]
+        return max(wheels.toolkits(self._cuda), key=similarity, default=("", {}))[1]
 
-    def _settled_versions(self, name: str) -> list[str]:
+    def _preferred_versions(self, name: str) -> list[str]:
         """Returns the versions that other packages pin, then the installed one."""
-        if name not in self._settled:
+        if name not in self._preferred:
             installed = self._facts.distribution(name)
             pinned = [pin.exact for pin in pins.pins(self._facts, name) if pin.exact]
-            self._settled[name] = [*pinned, *([installed.version] if installed else [])]
-        return self._settled[name]
+            self._preferred[name] = [*pinned, *([installed.version] if installed else [])]
+        return self._preferred[name]
