@@ -10,6 +10,7 @@ from hypothesis.extra import numpy as st
 from ortkit.errors import InputError
 from ortkit.models import agreement, arrays
 from support import models
+from support.memory_limit import error_with_little_memory
 
 GRAPH = models.structure(models.build(models.WHOLE)).graph
 X = numpy.arange(16, dtype="float32").reshape(2, 8)
@@ -104,3 +105,18 @@ def test_errors(result, reference, largest, differing):
 
 def test_the_relative_error_is_that_of_the_norms_and_does_not_overflow():
     assert agreement.measure([3e300, 5e300], [3e300, 4e300]).relative == pytest.approx(1 / 5)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("save", [numpy.save, numpy.savez_compressed])
+def test_a_whole_file_that_does_not_fit_in_memory_is_not_called_damaged(tmp_path, save):
+    with open(tmp_path / "large", "wb") as file:
+        save(file, numpy.zeros(100 << 20, "uint8"))
+    code = "from ortkit.models.arrays import read_arrays as read"
+    assert "MemoryError" in error_with_little_memory(code, tmp_path / "large", 50 << 20)
+
+
+def test_a_header_that_states_more_than_any_memory_is_damage(tmp_path):
+    with open(tmp_path / "x.npy", "wb") as file:
+        numpy.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (1 << 58,)})
+    assert "is cut short or damaged" in refusal(tmp_path / "x.npy")

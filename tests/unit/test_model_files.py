@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from ortkit.errors import InputError
-from ortkit.models.read import read_model
+from ortkit.models.read import load_error, read_model
 from ortkit.onnx_file.graph import Type
 from support import models
+from support.memory_limit import error_with_little_memory
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 90387606\n"
 
@@ -134,3 +135,16 @@ def test_faults_of_external_data(tmp_path, harm, words):
     assert read_model(path).external_files() == {"weights.bin": 256}
     harm(tmp_path / "weights.bin")
     assert f"weights.bin', the external data of {str(path)!r}, {words}" in fault(path)
+
+
+@pytest.mark.linux
+def test_a_model_that_does_not_fit_in_memory_is_not_called_unreadable(tmp_path):
+    with open(tmp_path / "model.onnx", "wb") as file:
+        file.truncate(100 << 20)
+    code = "from ortkit.models.read import read_model as read"
+    assert error_with_little_memory(code, tmp_path / "model.onnx", 50 << 20) == "MemoryError"
+
+
+def test_a_failed_allocation_in_onnx_runtime_is_no_fault_of_the_model():
+    error = RuntimeError("[ONNXRuntimeError] : 1 : FAIL : Exception during loading: std::bad_alloc")
+    assert isinstance(load_error("model.onnx", error, "1.23.2"), MemoryError)

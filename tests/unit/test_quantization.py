@@ -20,6 +20,7 @@ from ortkit.quantization import external_weights, graphs, memory, ranges, storag
 from ortkit.quantization.settings import Method
 from support import networks
 from support.bed import ROOT
+from support.memory_limit import error_with_little_memory
 
 FORMAT_1 = ROOT / "tests/data/ranges-1"
 
@@ -151,6 +152,16 @@ def test_weights_leave_the_graph_and_come_back(tmp_path, form, external_data):
     for tensor in written.graph.initializer:
         tensor.ClearField("data_location")
     assert written == expected
+
+
+@pytest.mark.linux
+def test_a_tensor_that_protobuf_has_no_room_for_is_not_called_damaged(tmp_path):
+    value = onnx.numpy_helper.from_array(numpy.zeros(100 << 20, "uint8"))
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Constant", [], ["y"], value=value)], "large", [], [])
+    onnx.save(onnx.helper.make_model(graph), str(tmp_path / "model.onnx"))
+    code = "from ortkit.quantization import external_weights\n"
+    code += "read = lambda path: external_weights.load_without_weights(path, path.parent)"
+    assert error_with_little_memory(code, tmp_path / "model.onnx", 250 << 20) == "MemoryError"
 
 
 def test_external_data_outside_the_model_s_folder_is_not_read(tmp_path):

@@ -17,6 +17,7 @@ from ortkit.util import signals
 from ortkit.util.files import StrPath
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_OUT_OF_MEMORY = "out of memory: --max-memory keeps a run within a limit, or names what it needs"
 
 
 def quantize(
@@ -86,10 +87,10 @@ def quantize(
         try:
             return Job(Paths(source, destination, saved, to_save), data, settings, folder).run()
         except MemoryError:
-            raise OrtkitError(
-                "out of memory: --max-memory keeps a run within a limit, or names what it needs"
-            ) from None
+            raise OrtkitError(_OUT_OF_MEMORY) from None
         except OSError as error:
+            if error.errno == errno.ENOMEM:
+                raise OrtkitError(_OUT_OF_MEMORY) from None
             if error.errno not in _NO_ROOM:
                 raise
             raise OrtkitError(

@@ -135,7 +135,7 @@ def _read_but_weights(model: Any, file: BinaryIO) -> list[tuple[Any, protobuf.Fi
                     yield field
                 else:
                     file.seek(start)  # pages read through the map would count as the process's memory
-                    message.MergeFromString(file.read(field.end - start))
+                    _merge(message, file.read(field.end - start))
                 start = field.end
 
         found = []
@@ -145,6 +145,15 @@ def _read_but_weights(model: Any, file: BinaryIO) -> list[tuple[Any, protobuf.Fi
                 data = list(merge(tensor, initializer.start, initializer.end, but=_RAW_DATA))
                 found += [(tensor, field) for field in data if not is_external(tensor)]
         return found
+
+
+def _merge(message: Any, content: bytes) -> None:
+    """Parses `content` into the message. Raises `DecodeError` only if a lack of memory is not the cause."""
+    try:
+        message.MergeFromString(content)
+    except DecodeError:
+        bytes(len(content))  # raises MemoryError if there is no room for a copy, which protobuf 6 calls a DecodeError
+        raise
 
 
 @contextlib.contextmanager
