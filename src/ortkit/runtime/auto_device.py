@@ -61,7 +61,15 @@ def _another_gpu(ort: Any, offered: list[str]) -> Device | None:
     for device in DEVICES.values():
         if device.device_node and device.provider in offered and os.path.exists(device.device_node):
             return device
-    if any(providers.installed_plugins(sys.path)) and not Inspection(DEVICES["webgpu"]).is_in_doubt:
+    if _plugins_may_offer_a_gpu() and not Inspection(DEVICES["webgpu"]).is_in_doubt:
         providers.register_plugins(ort, None)
     gpus = (found for found in providers.plugin_devices(ort) if found.device.type.name == "GPU")
     return next((device_named(gpu.ep_name) for gpu in gpus), None)
+
+
+def _plugins_may_offer_a_gpu() -> bool:
+    """Tells whether the plugins are worth loading. WebGPU's offers only hardware that ONNX Runtime has found itself."""
+    from ortkit.runtime import ort_compat
+
+    plugins = {module.replace("_", "-") for module in providers.installed_plugins(sys.path)}
+    return ort_compat.may_have_found_a_gpu() if plugins == {DEVICES["webgpu"].package} else bool(plugins)

@@ -84,9 +84,10 @@ def prove_and_load(device: Device) -> None:
 
 def libraries_to_load(inspection: Inspection) -> tuple[tuple[str, ...], bool]:
     """Their paths, and whether a child process must try them first."""
+    if not (inspection.device.needs_cuda_libraries and inspection.interpreter.has_known_loader):
+        return (), inspection.is_in_doubt
     libraries = libraries_for(inspection)
-    lacks_libraries = _needs_libraries(inspection) and not (libraries.is_complete and libraries.has_driver)
-    return libraries.paths, inspection.is_in_doubt or lacks_libraries
+    return libraries.paths, inspection.is_in_doubt or not (libraries.is_complete and libraries.has_driver)
 
 
 def libraries_for(inspection: Inspection) -> LoadList:
@@ -137,10 +138,6 @@ def _may_be_the_environment(message: str) -> bool:
 
     match = recognise(message)
     return "cuDNN" in message or "CUDNN" in message or (match is not None and CODES[match.code].stops_kernels)
-
-
-def _needs_libraries(inspection: Inspection) -> bool:
-    return inspection.device.needs_cuda_libraries and inspection.interpreter.has_known_loader
 
 
 def _paths_for(device: Device) -> tuple[str, ...]:

@@ -53,6 +53,13 @@ QUANTIZER_USES_ARRAYS = RELEASE >= (1, 17)
 QUANTIZER_TAKES_FLOAT16 = RELEASE >= (1, 18)
 
 
+def may_have_found_a_gpu() -> bool:
+    """Tells whether ONNX Runtime's own list of hardware has a GPU. Releases that don't show the list may have one."""
+    if not hasattr(native, "get_hardware_devices"):
+        return True
+    return any(device.type.name == "GPU" for device in native.get_hardware_devices())
+
+
 def native_session(session: Any) -> Any:
     return session._sess
 
