@@ -47,13 +47,13 @@ class CudaSession:
         self._lock = threading.Lock()
 
     def set_buffer_sharing(self, input_name: str, output_name: str) -> None:
-        """Has the output written into the input's tensor."""
+        """Makes `infer` write the output into the input's tensor."""
         self._engine.signature.input(input_name)
         self._engine.signature.output(output_name)
         self.buffer_sharing.update({input_name: output_name, output_name: input_name})
 
     def bind_input_and_buffer_sharing(self, name: str, tensor: Any) -> None:
-        """The tensor serves every later `infer` that does not give another."""
+        """Binds the tensor for every later `infer` that does not give another."""
         tensor = self._feed[name] = _ranked(self._engine.signature.input(name), tensor)
         if name in self.buffer_sharing:
             self.output_tensors[self.buffer_sharing[name]] = tensor
@@ -89,7 +89,7 @@ class CudaSession:
 
     @staticmethod
     def get_cuda_provider_options(device_id: int, enable_cuda_graph: bool, stream: int = 0) -> dict[str, Any]:
-        """`stream` is the address of a CUDA stream for the session to compute on, or 0 for one of its own."""
+        """Returns the CUDA provider's options. `stream` is the address of a stream to compute on, or 0 for its own."""
         own_stream = {"user_compute_stream": str(stream)} if stream else {}
         basics = {"device_id": device_id, "enable_cuda_graph": enable_cuda_graph}
         return {**basics, "arena_extend_strategy": "kSameAsRequested", **own_stream}
@@ -203,7 +203,7 @@ class GpuBindingManager:
     def get_binding(
         self, shape_dict: _Shapes, use_cuda_graph: bool = False, buffer_sharing: Mapping[str, str] | None = None
     ) -> GpuBinding:
-        """The binding for these shapes. All calls without a graph share one, whose buffers are resized."""
+        """Returns the binding for these shapes. All calls without a graph share one, whose buffers are resized."""
         binding = next((one for one in self.graph_bindings if one.shape_dict == shape_dict), None)
         if binding is None and use_cuda_graph and len(self.graph_bindings) < self.max_cuda_graphs:
             binding = self._new(shape_dict, len(self.graph_bindings), buffer_sharing)
@@ -222,7 +222,7 @@ class GpuBindingManager:
 
 
 def _ranked(spec: TensorSpec, tensor: Any) -> Any:
-    """The originals let a scalar and a vector of one stand for each other."""
+    """Returns the tensor at the spec's rank, as the originals let a scalar and a vector of one stand for each other."""
     if spec.is_scalar and getattr(tensor, "shape", None) == (1,):
         return tensor.reshape(())
     return tensor.reshape(1) if len(spec.dims) == 1 and getattr(tensor, "ndim", None) == 0 else tensor

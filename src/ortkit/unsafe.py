@@ -9,7 +9,7 @@ __all__ = ["tensor_at"]
 
 
 def tensor_at(address: int, shape: Sequence[int], dtype: Any, device: str = "cpu", owner: object = None) -> object:
-    """A tensor over existing memory, for use as an input or as an output buffer. Nothing is copied.
+    """Returns a tensor over existing memory, for use as an input or as an output buffer. Nothing is copied.
 
     You vouch that the memory is contiguous, as large as `shape` and `dtype` say, on `device` (`cpu`, `cuda` or
     `cuda:1`), and valid for as long as `owner` lives. The tensor keeps `owner` alive. `dtype` is a NumPy dtype, or

@@ -34,7 +34,7 @@ def choose() -> Device:
 
 
 def has_nvidia_gpu() -> bool:
-    """Whether this process is meant to have one. A GPU with a broken driver counts; one kept from it does not."""
+    """Tells whether this process is meant to have one. A GPU with a broken driver counts; a hidden one does not."""
     host = read_host()
     if host.hides_gpus or (host.slurm and host.denied_nodes == host.device_nodes):
         return False

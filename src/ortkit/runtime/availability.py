@@ -12,7 +12,7 @@ from ortkit.standalone.providers import load_libraries
 
 
 def available(device: str = "cuda") -> bool:
-    """Whether `require(device)` succeeds. It never raises and never prints."""
+    """Tells whether `require(device)` succeeds. It never raises and never prints."""
     try:
         require(device)
     except Exception:

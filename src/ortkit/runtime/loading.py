@@ -24,7 +24,7 @@ _ready: dict[str, tuple[str, ...]] = {}
 
 
 def _unlock_in_child() -> None:
-    """The thread that held the lock at a fork does not exist in the child."""
+    """Replaces the lock after a fork, as the thread that held it does not exist in the child."""
     global _lock
     _lock = threading.RLock()
 
@@ -83,7 +83,7 @@ def prove_and_load(device: Device) -> None:
 
 
 def libraries_to_load(inspection: Inspection) -> tuple[tuple[str, ...], bool]:
-    """Their paths, and whether a child process must try them first."""
+    """Returns the paths of the libraries to load, and whether a child process must try them first."""
     if not (inspection.device.needs_cuda_libraries and inspection.interpreter.has_known_loader):
         return (), inspection.is_in_doubt
     libraries = libraries_for(inspection)
@@ -117,7 +117,7 @@ def fail_at_run(device: Device, error: Exception) -> NoReturn:
 
 
 def annotated(error: Exception) -> Exception:
-    """With the explanation that its text would get in a log, as a note, which Python prints from 3.11."""
+    """Returns the error with its explanation added as a note, which Python prints from 3.11."""
     from ortkit.logs.scan import recognise
 
     if type(error).__module__.startswith(("onnxruntime", "builtins")) and (
@@ -153,7 +153,10 @@ def _try_in_a_child(device: Device, preload: tuple[str, ...]) -> None:
 
 
 def _with_alternative(device: Device, error: DeviceError) -> DeviceError:
-    """GPU wheels list TensorRT first, installed or not, so many programs ask for it and would be content with CUDA."""
+    """Returns the error, naming the device's fallback if that works.
+
+    GPU wheels list TensorRT first, installed or not, so many programs ask for it and would be content with CUDA.
+    """
     from ortkit.runtime import failures
 
     if device.falls_back_to:
@@ -174,7 +177,7 @@ def _prove_import(device: Device, linked: tuple[str, ...]) -> None:
 
 
 def linked_by_the_import(inspection: Inspection) -> tuple[str, ...]:
-    """The native module of 1.27.0 links the CUDA runtime. That must come from the set that the provider will get."""
+    """Returns the CUDA libraries that `import onnxruntime` links, as 1.27.0 does, from the provider's own set."""
     extension = inspection.loader.try_open(inspection.build.extension or "") if inspection.build else None
     linked = catalog.in_load_order(extension.needed) if extension else ()
     if not linked:

@@ -1,4 +1,4 @@
-"""Which provider runs each node of a session."""
+"""Reads which provider runs each node of a session."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ def read(device: str | None, providers: object, provider_options: object) -> Pro
 
 
 def reject_misplaced_arguments(sess_options: object, keywords: Mapping[str, object]) -> None:
-    """`InferenceSession` ignores keywords that it does not know, so a slip in one of ours would mean the CPU."""
+    """Raises `InputError` for a misspelt or misplaced choice of device, which `InferenceSession` would ignore."""
     for name in keywords:
         if name.startswith(("provider", "device", "execution_provider")):
             raise InputError(f"Session takes no {name!r}: use device or providers")

@@ -87,7 +87,7 @@ class Session(NoRetry, _InferenceSession):  # type: ignore[misc, valid-type]
         self._attributes = {*vars(self), "_attributes", "_single_call"} - extra_attributes
 
     def __getstate__(self) -> tuple[SessionState, dict[str, Any]]:
-        """A pickle holds the model and the options. Unpickling makes the session again, as strictly."""
+        """Returns the model and the options, from which unpickling makes the session again, as strictly."""
         from ortkit.runtime.pickling import SessionState
 
         reported = self.get_provider_options()
@@ -114,7 +114,7 @@ class Session(NoRetry, _InferenceSession):  # type: ignore[misc, valid-type]
         self.__dict__.update(extra_attributes)
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        """Fresh outputs by name, in the library and on the device of the model's first input. Thread-safe.
+        """Returns new outputs by name, in the library and on the device of the model's first input. Thread-safe.
 
         Tensors are NumPy's, PyTorch's, CuPy's or JAX's, `OrtValue`s, or anything with DLPack. Raises `BindingError`
         for an input that is missing, unknown, or of the wrong type or shape.
@@ -129,7 +129,7 @@ class Session(NoRetry, _InferenceSession):  # type: ignore[misc, valid-type]
         graph: bool = False,
         max_graphs: int = 8,
     ) -> Binding:
-        """A quicker way to make many calls, each of which may overwrite the outputs of the one before.
+        """Returns a quicker way to make many calls, each of which may overwrite the outputs of the one before.
 
         `outputs` maps names to buffers that are filled in place; the binding owns the other outputs. `feedback` maps
         an output to the input that it becomes in the next call. With `graph`, each of the first `max_graphs` sets of
@@ -195,7 +195,7 @@ class Session(NoRetry, _InferenceSession):  # type: ignore[misc, valid-type]
             loading.fail_at_run(self._request.device, error)
 
     def _wait_for_values(self, feed: Any) -> None:
-        """An `OrtValue` may be a result in stream order, which is complete only for CUDA's default stream."""
+        """Waits for a fed `OrtValue`. A result in stream order is complete only for CUDA's default stream."""
         if self._uses_cuda and isinstance(feed, Mapping) and self._ort.OrtValue in map(type, feed.values()):
             driver.wait_for_stream(driver.DEFAULT_STREAM)
 
@@ -245,7 +245,7 @@ def _prepare(device: Device) -> Any:
 
 
 def _can_join(device: Device, provider: str) -> bool:
-    """Later providers are optional, but ONNX Runtime fails the whole session over an NVIDIA one that can't start."""
+    """Tells whether an optional provider may stay. One of NVIDIA's that can't start would fail the whole session."""
     other = device_named(provider)
     try:
         if other.needs_cuda_libraries and provider not in device.providers:

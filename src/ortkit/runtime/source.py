@@ -1,4 +1,4 @@
-"""Where a session's model came from, so that a second session can be sure to get the same one."""
+"""`ModelSource`: a session's path or bytes, kept so that a second session is sure to get the same model."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ def release_of(ort: Any) -> tuple[int, ...]:
 
 
 def load_libraries(paths: Iterable[str]) -> None:
-    """Locally, so that no symbol of one CUDA release stands in for another's."""
+    """Loads the libraries locally, so that no symbol of one CUDA release stands in for another's."""
     for path in paths:
         # It needs ctypes. A Python built without that can still be probed, as long as nothing is to be loaded.
         from .preload.load import open_library
@@ -107,7 +107,7 @@ def is_on(option: object) -> bool:
 
 
 def route(ort: Any, options: Any, providers: Sequence[Provider]) -> list[Any] | None:
-    """The `providers` argument for a session, or None once a plugin's device has been put into `options` instead."""
+    """Returns the `providers` argument for a session, or None if a plugin's device went into `options` instead."""
     offered = offered_providers(ort)
     wanted, settings = providers[0]
     name = next((offer for offer in offered if same_provider(offer, wanted)), None)

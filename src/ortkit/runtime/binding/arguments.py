@@ -23,12 +23,12 @@ _NEVER_READ = 64  # an empty tensor's address, which must not be null
 
 
 class Arguments:
-    """The names are fixed. It keeps alive only tensors that are `OrtValue`s."""
+    """The vectors of one run, with fixed names. Of the tensors, it keeps alive only those that are `OrtValue`s."""
 
     def __init__(
         self, session: Any, inputs: Mapping[str, View], devices: Mapping[str, MemoryDevice], buffers: Mapping[str, View]
     ) -> None:
-        """The outputs in `devices` are computed: into `buffers` where one is given, and else into new memory."""
+        """Binds the inputs, and each output in `devices`: to its buffer if it has one, and else to new memory."""
         self._session = session  # its pool must outlive the values
         self._feeds, self._fetches = native.SessionIOBinding(session), native.SessionIOBinding(session)
         self._scratch, self._any_output = native.SessionIOBinding(session), next(iter(devices))
@@ -54,7 +54,7 @@ class Arguments:
         self._vectors = list(inputs), self._feeds.get_outputs(), self.output_names, self.outputs, ort_devices
 
     def __del__(self) -> None:
-        """An output's value may hold its vector, and must not hold every other tensor through that."""
+        """Empties the vectors, so that an output that holds its vector does not hold every other tensor."""
         self._feeds.clear_binding_outputs()
         self._fetches.clear_binding_outputs()
 

@@ -23,7 +23,7 @@ class Binding:
     """
 
     def __init__(self, calls: ValidatedPath, fresh: SingleCall | None = None) -> None:
-        """`fresh` may take the calls that would reuse nothing, if the binding has no buffers, state or graphs."""
+        """Wraps the validated path. With no buffers, state or graphs, `fresh` takes the calls that reuse nothing."""
         self._single_call, self._shapes_changed = fresh, False
         self._shapes: list[object] | None = None
         self._calls: ValidatedPath | None = calls
@@ -49,7 +49,7 @@ class Binding:
 
     @property
     def graphs(self) -> int:
-        """How many graphs are captured."""
+        """The number of graphs that are captured."""
         calls = self._calls
         return len(calls.graphs or ()) if calls else 0
 
@@ -68,7 +68,7 @@ class Binding:
                 memory.trim()
 
     def __del__(self) -> None:
-        """Device memory may be freed only under the lock. At exit, a daemon thread may have died with that."""
+        """Closes the binding, except at exit, when a daemon thread may have died holding the lock."""
         if not sys.is_finalizing():
             self.close()
 

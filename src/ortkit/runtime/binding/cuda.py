@@ -19,7 +19,7 @@ def device_holding(address: int) -> int | None:
 
 
 def device_of_value(value: Any) -> MemoryDevice:
-    """Returns the place of an `OrtValue` that calls its device `cuda`, as one on WebGPU does in some releases."""
+    """Returns the device of an `OrtValue` that calls it `cuda`, as one on WebGPU does in some releases."""
     number = device_holding(value.data_ptr())
     if number is None and not ort_compat.KNOWS_WEBGPU:
         return WEBGPU

@@ -61,7 +61,7 @@ _BY_DTYPE = {element.dtype: element for element in ELEMENTS if element.dtype is 
 
 
 def named(name: str) -> ElementType:
-    """A type that ONNX Runtime lacks gets a record too, which fits no model and serves to say so."""
+    """Returns the type of this name. One that ONNX Runtime lacks gets a record that fits no model."""
     return _BY_NAME.get(name) or ElementType(name)
 
 

@@ -50,12 +50,12 @@ class Engine:
         graph = None if io_devices.is_on_host(session) else NO_GRAPH  # which each run takes time to parse
         self.options = Options.of(graph)
         self.quiet_options = Options.of(graph, quiet=True)
-        """For a run on outputs of a guessed shape, whose failure may be no news."""
+        """For a run on outputs of a guessed shape, whose failure is not worth a line in the log."""
         self.input_devices = io_devices.of_inputs(session, self.device)
         self.output_devices = io_devices.of_outputs(session, self.device)
         """Where the model itself reads or writes each tensor, as far as this release tells."""
         self.memory = functools.cache(memory.new_memory)
-        """Returns a place's memory, with a pool that only this engine's calls use."""
+        """Returns a device's memory, with a pool that only this engine's calls use."""
         self.dropped: dict[int, list[View]] = collections.defaultdict(list)
         """For each GPU, results that the caller has let go of, and that queued kernels may still read."""
 
@@ -84,17 +84,17 @@ class Engine:
         return memory.native_type(view.element) is not None and memory.at(view.device).takes_addresses
 
     def can_overwrite(self, name: str, buffer: View, inputs: Views) -> bool:
-        """Whether the buffer is free to take the output before the call has ended."""
+        """Tells whether the buffer is free to take the output before the call has ended."""
         is_apart = name not in inputs and not buffer.overlaps(inputs.values())
         return is_apart and buffer.size > 0 and self.reaches(buffer.device)
 
     def can_fill(self, name: str, buffer: View, inputs: Views) -> bool:
-        """Whether a run may write straight into the buffer."""
+        """Tells whether a run may write straight into the buffer."""
         can_bind = self.can_overwrite(name, buffer, inputs) and (buffer.value is not None or self.can_point_at(buffer))
         return can_bind and self.checks_shape(name, buffer, inputs)
 
     def checks_shape(self, name: str, buffer: View, inputs: Views) -> bool:
-        """Whether a run is sure to fail if the output's shape is not the buffer's."""
+        """Tells whether a run is sure to fail if the output's shape is not the buffer's."""
         if ort_compat.COPY_CHECKS_SHAPE or self.output_devices.get(name) == buffer.device:
             return True
         dims, known = self.signature.outputs[name].dims, {found[:2] for found in self.signature.symbols(inputs)}
@@ -152,7 +152,7 @@ class Engine:
 
 
 def _device(session: Any, config: SessionConfig) -> MemoryDevice:
-    """The device memory that the session can bind. Any other provider is given host memory, and copies it."""
+    """Returns the memory that the session can bind. Any other provider is given host memory, and copies it."""
     if (number := providers.gpu_number(config.providers)) is not None:
         return MemoryDevice("cuda", number)
     if any(device_named(name).memory == "webgpu" for name, _ in config.providers) and ort_compat.COPIES_TENSORS:

@@ -1,4 +1,4 @@
-"""Tells a wrong guess of an output's shape from a failure of the model."""
+"""Tells an output that does not fit its buffer from a failure of the model."""
 
 from __future__ import annotations
 

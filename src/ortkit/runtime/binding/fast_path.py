@@ -1,4 +1,4 @@
-"""`FastPath`: the hot path. It repeats a checked call, comparing only what can have changed since."""
+"""`FastPath`: repeats a validated call, comparing only what can have changed since."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class _InputSlot:
 
 
 class _Snapshot:
-    """Sees that many inputs are the same tensors, unchanged, in a few native loops instead of a call for each."""
+    """Tells that many inputs are the same tensors, unchanged, in a few native loops instead of a call for each."""
 
     def __init__(self, tensors: Mapping[str, Any], mutable_fields: Iterable[Field]) -> None:
         self._pick, self._tensors = operator.itemgetter(*tensors), list(tensors.values())
@@ -98,7 +98,7 @@ class FastPath:
         plan: OutputPlan,
         filled: Mapping[str, UserTensor],
     ) -> None:
-        """Takes the parts of the last call. Of its `inputs`, the caller has `fed` those that are not fed back.
+        """Prepares the repeat of the last call. Of its `inputs`, the caller has `fed` those that are not fed back.
 
         The `resized` ones may change their shape. Outputs that are not `filled` in place are allocated anew.
         """
@@ -230,7 +230,7 @@ class FastPath:
 
 
 def _addresses_that_overlap(view: View, buffers: Iterable[View]) -> list[int]:
-    """Where a tensor like `view` would overlap a buffer: the sorted starts and ends of disjoint ranges."""
+    """Returns the addresses at which `view` would overlap a buffer, as the sorted edges of disjoint ranges."""
     length = view.span[1] - view.span[0]
     edges: list[int] = []
     for start, end in sorted(buffer.span for buffer in buffers if buffer.device == view.device):

@@ -26,7 +26,7 @@ class _Growth(NamedTuple):
 
     @classmethod
     def between(cls, before: Shape, after: Shape) -> _Growth | None:
-        """None unless the shape stays as it is, or gets longer along one axis."""
+        """Returns the growth, or None unless the shape stays as it is or gets longer along one axis."""
         changes = [(axis, new - old) for axis, (old, new) in enumerate(zip(before, after)) if new != old] or [(0, 0)]
         is_regular = len(before) == len(after) and len(changes) == 1 and changes[0][1] >= 0
         return cls(len(after), *changes[0]) if is_regular else None
@@ -52,7 +52,7 @@ class _Cache:
         self.front = self.back = _Buffer()
         self.shape: Shape = ()
         self.is_steady = False
-        """Whether the last two checked calls made it grow alike."""
+        """Whether the last two validated calls made it grow alike."""
         self.growth = _Growth(rank=-1, axis=0, step=0)
         """What it was when last steady."""
         self._last_growth: _Growth | None = None
@@ -63,7 +63,7 @@ class _Cache:
         return view if view is None or view.shape == self.shape else view._replace(shape=self.shape, value=None)
 
     def keep(self, state: View | None, is_start: bool) -> None:
-        """At a start the caller gave the state before this one, and a prompt tells nothing of the growth."""
+        """Stores the new state. `is_start` says that the caller gave the one before, which tells nothing of growth."""
         growth = None if is_start or state is None else _Growth.between(self.shape, state.shape)
         self.is_steady, self._last_growth = growth is not None and growth == self._last_growth, growth
         if growth and self.is_steady:
@@ -161,7 +161,7 @@ class Feedback:
         return {name: cache.state for name, cache in self._caches.items()}
 
     def keep(self, made: Views, given: Container[str]) -> None:
-        """Takes a checked call's outputs. `given` has the inputs that the caller supplied."""
+        """Takes a validated call's outputs. `given` has the inputs that the caller supplied."""
         self._dissolve_groups()
         for name, cache in self._caches.items():
             cache.keep(made.get(cache.output), is_start=name in given)

@@ -36,7 +36,7 @@ class CaptureUnsupportedError(BindingError):
 
 
 class Graphs:
-    """Runs like an `Engine`. Shapes that come after `limit` is reached run without a graph, so nothing thrashes."""
+    """Runs like an `Engine`, by replays. Shapes that come after `limit` run without a graph, so nothing thrashes."""
 
     def __init__(self, engine: Engine, limit: int) -> None:
         self._plain, self._limit = engine, limit if engine.config.has_graph_ids else 1
@@ -112,7 +112,7 @@ class Graphs:
         return engine
 
     def _run_on_other_values(self, order: Order, inputs: Views, made: Views) -> list[tuple[Views, Views]]:
-        """Other inputs and their outputs, if the model takes them. A first call is often on zeros, which hide much."""
+        """Returns other inputs and their outputs, if the model takes them. A first call's zeros hide faults."""
         others = {name: _perturbed(view) for name, view in inputs.items()}
         try:
             outputs = self._plain.run(order, others, dict.fromkeys(made, HOST), {}, self._plain.quiet_options)
@@ -140,7 +140,10 @@ class _Graph:
             raise BindingError("graph=True", "a model whose run can be captured", f"this failure: {error}") from error
 
     def verify(self, order: Order, inputs: Views, expected: Views) -> None:
-        """Whatever the graph has left out keeps a value that is wrong for these inputs."""
+        """Raises unless a replay gives the expected outputs.
+
+        WebGPU leaves copies between buffers out of a graph, and says nothing. So the outputs are spoiled first.
+        """
         computed = [name for name in expected if name not in inputs]
         order.copy([(_perturbed(expected[name]), self._outputs[name]) for name in computed])
         replayed = self.replay(order, inputs)
@@ -193,7 +196,7 @@ def _load_for_capture(engine: Engine) -> Engine:
 
 
 def _refuse_host_tensors(role: str, devices: Mapping[str, MemoryDevice], device: MemoryDevice) -> None:
-    """A graph records only the device's work, so what the host reads or writes would stay as at the capture."""
+    """Raises for a tensor that the host reads or writes. A graph records only the device's work."""
     for name, used_on in devices.items():
         if used_on == HOST:
             expected = f"a tensor that only {device} touches, for graph=True"
@@ -201,7 +204,7 @@ def _refuse_host_tensors(role: str, devices: Mapping[str, MemoryDevice], device:
 
 
 def _perturbed(view: View) -> View:
-    """A tensor on the host, of the same layout, with other values that are as plausible."""
+    """Returns a tensor on the host of the same layout, with other values that are as plausible."""
     other = memory.duplicate(view, HOST)
     values = other.as_numpy()
     if values.dtype.kind == "f":

@@ -38,7 +38,7 @@ def of_outputs(session: Any, device: MemoryDevice) -> dict[str, MemoryDevice]:
 def copies_on_default_stream(
     session: Any, signature: Signature, outputs: Mapping[str, MemoryDevice], pool: memory.Memory
 ) -> bool:
-    """Whether a run may write an output on CUDA's default stream, and not on the session's.
+    """Tells whether a run may write an output on CUDA's default stream, and not on the session's.
 
     It does so for a model with no node on the GPU, and for an output that is a constant. A constant has a fixed
     shape, and is copied before the first node, so it is the one output that a cancelled run writes.
@@ -69,7 +69,7 @@ def _bytes_of(array: Any) -> View:
 
 
 def _reported(session: Any, method: str, names: list[str], device: MemoryDevice) -> dict[str, MemoryDevice]:
-    """Empty before 1.23, and for a device whose memory is not bound."""
+    """Returns the devices that the session reports: none before 1.23, or for a provider whose memory is not bound."""
     if is_on_host(session):
         return dict.fromkeys(names, HOST)
     if device == HOST or not ort_compat.REPORTS_IO_DEVICES:
@@ -79,7 +79,10 @@ def _reported(session: Any, method: str, names: list[str], device: MemoryDevice)
 
 
 def _is_read_on_host(session: Any, name: str) -> bool:
-    """Binds an empty tensor on a device that nothing copies from. The refusal names where it was to go."""
+    """Tells whether the model reads the input on the host, in a release that does not report it.
+
+    It binds an empty tensor on a device that nothing copies from. The refusal names where it was to go.
+    """
     nowhere = native.OrtDevice(native.OrtDevice.npu(), native.OrtDevice.default_memory(), 0)
     try:
         native.SessionIOBinding(ort_compat.native_session(session)).bind_input(name, nowhere, numpy.float32, [0], 64)

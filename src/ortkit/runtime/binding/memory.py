@@ -106,12 +106,12 @@ _KINDS: dict[str, type[Memory]] = {"cpu": _HostMemory, "cuda": _CudaMemory, "web
 
 
 def is_known(device: MemoryDevice) -> bool:
-    """Whether ortkit can copy from the place. Of WebGPU's contexts it knows only the first."""
+    """Tells whether ortkit can copy from the device. Of WebGPU's contexts it knows only the first."""
     return device.kind in _KINDS and (device.kind == "cuda" or not device.number)
 
 
 def new_memory(device: MemoryDevice) -> Memory:
-    """Returns the place's memory with a pool of its own, which ends with it."""
+    """Returns the device's memory with a pool of its own, which ends with it."""
     return _KINDS[device.kind](device)
 
 

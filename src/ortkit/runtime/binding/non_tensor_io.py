@@ -1,4 +1,4 @@
-"""Strings, sequences, maps and optionals can't be bound, so a model with any goes through `run`, on the host."""
+"""Calls a model with strings, sequences, maps or optionals through `run` on the host, as they can't be bound."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def _argument(order: Order, spec: TensorSpec, value: Any) -> Any:
 
 
 def _strings(spec: TensorSpec, value: Any) -> Any:
-    """ONNX Runtime would take any object by its `str`, which for bytes is their `repr`."""
+    """Returns the value as an array of `str`. ONNX Runtime would take bytes by their `repr`."""
     array = numpy.array(value, dtype=object, order="C")
     if not spec.admits(array.shape):
         raise spec.error(str(spec), f"shape {array.shape}")
@@ -79,7 +79,7 @@ def _strings(spec: TensorSpec, value: Any) -> Any:
 
 
 def _result(order: Order, value: Any, destination: Destination) -> Any:
-    """A copy: in some releases what `run` returns points into the inputs, and does not keep them alive."""
+    """Returns a copy of an output. In some releases `run`'s own points into the inputs, and does not hold them."""
     if isinstance(value, list):
         return [_result(order, item, destination) for item in value]
     if isinstance(value, numpy.ndarray) and value.dtype != object:

@@ -76,7 +76,7 @@ def order_for(
 
 
 class Order:
-    """On the host and on WebGPU, work is done in the order in which it is asked for."""
+    """The order of a call on the host or on WebGPU, where work is done as it is asked for."""
 
     streams: tuple[Stream, ...] = ()
     """The caller's streams that the call is ordered with."""
@@ -93,7 +93,7 @@ class Order:
         pass
 
     def is_current(self) -> bool:
-        """Whether the libraries' current streams are still those that it was made for."""
+        """Tells whether the libraries' current streams are still those that it was made for."""
         return True
 
     def keep(self, tensors: object) -> None:
@@ -165,7 +165,7 @@ def _drain(dropped: list[View]) -> list[View]:
 
 
 class DeviceOrder(Order):
-    """The call comes after all work on the GPUs that hold its tensors, and each of its steps is complete on return."""
+    """Orders a call after all work on the GPUs that hold its tensors. Each of its steps is complete on return."""
 
     def __init__(self, engine: Engine, numbers: Iterable[int], has_pinned: bool) -> None:
         super().__init__(engine)
@@ -208,7 +208,7 @@ class _CallerStreams:
 
 
 class BlockingStreamOrder(DeviceOrder):
-    """For a session whose own stream is not known: the host waits for the caller's streams, and then for the run."""
+    """Orders a call on a stream that is not known: the host waits for the caller's streams, then for the run."""
 
     def __init__(
         self, engine: Engine, others: Iterable[int], callers: _CallerStreams, earlier: Iterable[Stream]
@@ -238,7 +238,7 @@ class BlockingStreamOrder(DeviceOrder):
 
 
 class StreamOrder(BlockingStreamOrder):
-    """The session's stream waits for the caller's before the call's work, and the caller's wait for it afterwards.
+    """Orders a call by events: the session's stream waits for the caller's before it, and theirs wait after it.
 
     The host waits only where it shares memory with that work: before it for pinned tensors, and after it for those
     and for outputs that are read at once.

@@ -1,4 +1,4 @@
-"""How a binding's outputs reach the caller: in buffers of the caller's, or as tensors of the inputs' library."""
+"""`OutputPlan`: gives a binding's outputs to the caller, in the caller's buffers or as new tensors."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class OutputPlan:
         if name not in self.buffers:
             return order.result(made, self.destination)
         spec = self._engine.signature.outputs[name]
-        buffer = writable(self._engine, spec, self.buffers[name].tensor)  # a routine's may have changed
+        buffer = writable(self._engine, spec, self.buffers[name].tensor)  # the fast path may not have looked at it
         if buffer.view.shape != made.shape:
             raise spec.error(f"a buffer for {made}, which these inputs give", str(buffer.view))
         order.copy([(made, buffer.view)])

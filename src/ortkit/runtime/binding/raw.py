@@ -15,7 +15,7 @@ from ortkit.runtime.binding.views import HOST, MemoryDevice, Shape, View
 
 
 class RawTensor:
-    """Checks all that can be checked without touching the memory."""
+    """A tensor at an address, validated as far as can be without touching the memory."""
 
     def __init__(self, address: Any, shape: Any, dtype: Any, device: Any, owner: object) -> None:
         element = _element(dtype)

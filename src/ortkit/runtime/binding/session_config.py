@@ -1,4 +1,4 @@
-"""How a session was made. Graph capture is chosen at that moment, so switching it takes a second session."""
+"""`SessionConfig`: how a session was made. Capture is chosen then, so switching it takes a second session."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class SessionConfig(NamedTuple):
         providers: Sequence[Provider] = (),
         keywords: Mapping[str, Any] | None = None,
     ) -> SessionConfig:
-        """`providers` are the ones asked for, if known: a session does not report all of their options."""
+        """Returns the session's config. Pass the `providers` that were asked for: it does not report all options."""
         reported, asked = session.get_provider_options(), dict(providers)
         obtained = [(name, asked.get(name, reported.get(name, {}))) for name in session.get_providers()]
         is_asked = any(is_on(settings.get(CAPTURES[name].option)) for name, settings in obtained if name in CAPTURES)
@@ -58,7 +58,7 @@ class SessionConfig(NamedTuple):
         return since is not None and since <= ort_compat.RELEASE
 
     def with_capture(self, captures: bool) -> SessionConfig:
-        """Only the first provider ever captures."""
+        """Returns this config with capture switched on or off. Only the first provider ever captures."""
         providers = [(name, dict(settings)) for name, settings in self.providers]
         for name, settings in providers:
             if name in CAPTURES:

@@ -1,4 +1,4 @@
-"""What a model takes and gives, and the errors for what does not fit."""
+"""The model's inputs and outputs, and the errors for a tensor that does not fit them."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Signature:
         return _look_up("output", self.outputs, name)
 
     def names_in(self, feed: Any, known: Collection[str] = ()) -> list[str]:
-        """The feed's names in the model's order. With those already `known`, they must be all that it needs."""
+        """Returns the feed's names in the model's order. With those already `known`, they must be all it needs."""
         if not isinstance(feed, Mapping):
             raise BindingError("feed", f"a dict with the keys {_listed(self.required)}", type(feed).__name__)
         for name in feed:
@@ -90,13 +90,13 @@ class Signature:
         return [name for name in self.inputs if name in feed]
 
     def symbols(self, inputs: Mapping[str, View]) -> Iterator[tuple[str, int, str]]:
-        """Each symbolic dimension of the inputs, with its size and its input's name."""
+        """Yields each symbolic dimension of the inputs, with its size and its input's name."""
         for name, view in inputs.items():
             dims = zip(self.inputs[name].dims, view.shape)
             yield from ((symbol, size, name) for symbol, size in dims if isinstance(symbol, str))
 
     def conflict(self, inputs: Mapping[str, View]) -> BindingError | None:
-        """Explains a failed run. It is no check beforehand, since models broadcast over symbols that they reuse."""
+        """Returns the error for a symbol with two sizes. Only after a failed run: models broadcast over symbols."""
         first: dict[str, tuple[int, str]] = {}
         for symbol, size, name in self.symbols(inputs):
             wanted, source = first.setdefault(symbol, (size, name))
@@ -111,9 +111,9 @@ def _specs(role: str, nodes: Iterable[Any]) -> dict[str, TensorSpec]:
 
 
 def _scalar_inputs(source: ModelSource) -> set[str]:
-    """Reads them from the model, as a session gives a scalar and an unknown rank the same empty shape.
+    """Returns the inputs that the model's file declares as scalars: none for the ORT format, or a changed file.
 
-    None are known of a model in the ORT format, or whose file has changed.
+    A session gives a scalar and an unknown rank the same empty shape.
     """
     with contextlib.suppress(OrtkitError, OSError, Malformed), source.content() as content:
         types = input_types(Message(content, 0, len(content)))

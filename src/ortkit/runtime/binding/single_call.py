@@ -52,7 +52,7 @@ class SingleCall:
             return self._bind(feed).results if self._is_numeric else non_tensor_io.run(self.engine, feed)
 
     def through_run(self, feed: Mapping[str, Any]) -> dict[str, Any] | None:
-        """For host tensors of one library and the right types, where `run` is sound and beats binding for one call."""
+        """Makes the call through `run`, which is quicker than binding once, or returns None if that is not sound."""
         if not (self._dtypes and type(feed) is dict):
             return None
         kind: type = type(next(iter(feed.values()), None))
@@ -132,7 +132,7 @@ class _FastPath:
         destination: Destination,
         data_dependent: Collection[str],
     ) -> None:
-        """Takes the parts of a checked call, with `inputs` in the order of its feed."""
+        """Prepares the repeat of a validated call, whose `inputs` are in the order of its feed."""
         adapter, device = destination.adapter, engine.device
         assert isinstance(adapter, StreamAdapter)
         self._engine, self._sync, self._adapter = engine, sync, adapter
@@ -152,7 +152,7 @@ class _FastPath:
                 self._allocated.append((name, index))
 
     def run(self, feed: Mapping[str, Any], addresses: list[int]) -> dict[str, Any]:
-        """Raises ONNX Runtime's error as it is, for a wrong guess too."""
+        """Makes the call. Raises ONNX Runtime's error as it is, also for an output of another shape."""
         engine, arguments = self._engine, self._arguments
         results: dict[str, Any] = dict.fromkeys(self._places)
         for (name, values), address in zip(self._inputs, addresses):
@@ -183,7 +183,7 @@ class _FastPath:
 
 
 def _describe(feed: Mapping[str, Any]) -> tuple[Hashable, list[int]] | None:
-    """For a feed of one library's CUDA tensors, returns all that a routine relies on, and then their addresses."""
+    """Returns the key of a fast path and the tensors' addresses, for a feed of one library's CUDA tensors."""
     kind: type = type(next(iter(feed.values()), None)) if type(feed) is dict else object
     adapter = adapter_for(kind)
     if not isinstance(adapter, StreamAdapter):

@@ -1,4 +1,4 @@
-"""The boundary: the caller's tensors become checked views, and results find their library and device."""
+"""Turns the caller's tensors into validated views, and decides the library and device of the results."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ortkit.vendors.nvidia.cuda import driver
 
 
 class UserTensor(NamedTuple):
-    """One of the caller's tensors, of the type and shape that its port wants."""
+    """One of the caller's tensors, of the type and shape that the model declares."""
 
     tensor: Any
     adapter: Adapter
@@ -42,7 +42,7 @@ class UserTensor(NamedTuple):
         return cls(tensor, adapter, view)
 
     def address_getter(self, engine: Engine, for_writing: bool = False) -> AddressGetter | None:
-        """Returns a locator that also tells pinned memory from plain, as a call orders them differently."""
+        """Returns the adapter's getter, made to tell pinned memory from plain, as a call orders them differently."""
         get_address = self.adapter.address_getter(self.tensor, for_writing)
         if not (get_address and engine.gpu and self.view.device == HOST):
             return get_address
@@ -55,14 +55,14 @@ class UserTensor(NamedTuple):
         return get_host_address
 
     def is_pinned(self, engine: Engine) -> bool:
-        """Whether it is in host memory that a GPU's queued work may read or write."""
+        """Tells whether the tensor is in host memory that a GPU's queued work may read or write."""
         if self.view.device != HOST:
             return False
         return driver.is_pinned(self.view.address) if engine.gpu else self.adapter.is_pinned(self.tensor)
 
 
 def writable(engine: Engine, spec: TensorSpec, tensor: Any) -> UserTensor:
-    """Returns an output buffer. A copy would be of no use here, so every flaw is an error."""
+    """Validates an output buffer. A copy would be of no use here, so any layout problem is an error."""
     given = UserTensor.validate(engine, spec, tensor)
     view = given.view
     if not engine.reaches(view.device):

@@ -1,4 +1,4 @@
-"""A binding's checked path: each call is examined in full, and compared with the one before."""
+"""`ValidatedPath`: a binding's call with every tensor validated, and compared with the call before."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class _Call(NamedTuple):
     results: dict[str, Any]
 
     def follows(self, other: _Call) -> bool:
-        """Whether this call may overwrite the other's results. One thread's or stream's are not for another."""
+        """Tells whether this call may overwrite the other's results. One thread's or stream's are not for another."""
         is_in_turn = self.thread == other.thread and self.order.streams == other.order.streams
         return is_in_turn and self.plan.destination.is_like(other.plan.destination)
 
@@ -45,7 +45,7 @@ class ValidatedPath:
         max_graphs: int = 0,
         wanted: Iterable[str] | None = None,
     ) -> None:
-        """`wanted` names the outputs to compute, if not all are."""
+        """Validates the buffers and the feedback. `wanted` names the outputs to compute, if not all are."""
         self.engine, self._sync, signature = engine, sync, engine.signature
         for spec in signature.specs:
             if not spec.is_numeric:
@@ -67,7 +67,7 @@ class ValidatedPath:
         """Outputs whose shape has changed between repeats. No guess is made at it again."""
 
     def call(self, feed: Mapping[str, Any], options: Any = None, is_retry: bool = False) -> dict[str, Any]:
-        """A call with `RunOptions` of the caller's is not captured."""
+        """Validates the feed and runs the model. A call with the caller's own `RunOptions` uses no graph."""
         engine, last = self.engine, self._last
         call, given = self._begin(feed, self._sync._replace(has_waited=True) if is_retry else self._sync)
         earlier = last if last and call.follows(last) else None
@@ -101,7 +101,7 @@ class ValidatedPath:
         self._feedback.keep({}, given=())
 
     def use(self, sync: Sync) -> None:
-        """Orders later calls in this way."""
+        """Sets how later calls are ordered on CUDA."""
         if sync != self._sync:
             self._sync, self.fast_path, self._paused = sync, None, None
 
@@ -131,7 +131,7 @@ class ValidatedPath:
             inputs[name] = inputs.pop(name, state)  # last, whether given or not: the order is part of a graph's key
 
     def _fillable(self, call: _Call, earlier: _Call | None, is_replay: bool = False) -> dict[str, UserTensor]:
-        """The tensors that a run can write into: the caller's buffers, and an earlier call's results."""
+        """Returns the tensors that a run can write into: the caller's buffers, and an earlier call's results."""
         # An input that was copied may be a view of an earlier result, and its copy would not show that.
         is_reusable = not any(given.view.layout_problem for given in call.fed.values())
         candidates = {**(self._intact_results(earlier) if earlier and is_reusable else {}), **call.plan.buffers}
@@ -139,7 +139,7 @@ class ValidatedPath:
         return {name: given for name, given in candidates.items() if can_fill(name, given.view, call.inputs)}
 
     def _intact_results(self, call: _Call) -> dict[str, UserTensor]:
-        """Those that still show the memory in which they were made. The caller may have done anything to them."""
+        """Returns the results that still show the memory in which they were made. The caller may change them."""
         intact = {}
         for name in call.results.keys() - self._tensors.keys() - self._data_dependent:
             with contextlib.suppress(BindingError):
@@ -149,7 +149,7 @@ class ValidatedPath:
         return intact
 
     def _fast_path_for(self, call: _Call, last: _Call) -> FastPath | None:
-        """A decoder's steps count as repeats even if an input, such as a mask, grows along with its caches."""
+        """Returns a fast path if the call repeats the last one, as a decoder's step does even while its mask grows."""
         is_steady = self._feedback.is_steady
         is_step = bool(self._feedback.devices) and is_steady and call.shapes.keys() == last.shapes.keys()
         if not is_step and call.shapes != last.shapes:

@@ -1,4 +1,4 @@
-"""`View`: what a tensor of any library comes down to."""
+"""`View`: the address, shape, type and device of a tensor of any library."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Shape = tuple[int, ...]
 
 
 class MemoryDevice(NamedTuple):
-    """Whose memory a tensor is in."""
+    """The device whose memory a tensor is in."""
 
     kind: str
     number: int = 0
@@ -26,7 +26,7 @@ class MemoryDevice(NamedTuple):
 HOST = MemoryDevice("cpu")
 WEBGPU = MemoryDevice("webgpu")
 ANY_GPU = MemoryDevice("cuda", -1)
-"""The place of an empty tensor that does not tell its GPU."""
+"""The device of an empty tensor that does not tell its GPU."""
 
 
 class View(NamedTuple):
@@ -49,7 +49,7 @@ class View(NamedTuple):
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The size in bytes."""
         return (math.prod(self.shape) * self.element.bits + 7) // 8
 
     @property
@@ -62,7 +62,7 @@ class View(NamedTuple):
         return any(max(start, other_start) < min(end, other_end) for other_start, other_end in spans)
 
     def as_numpy(self, strides: Shape | None = None) -> Any:
-        """The host memory as a NumPy array of the element's carrier. Packed elements come as flat bytes."""
+        """Returns the host memory as an array of the type's `storage_dtype`. Packed elements come as flat bytes."""
         shape = self.shape if self.element.bits >= 8 else (self.size,)
         if not self.size:
             return numpy.empty(shape, self.element.storage_dtype)
@@ -73,7 +73,7 @@ class View(NamedTuple):
 
 
 class _ArrayExport:
-    """NumPy keeps this as the array's base, and with it the view's owner."""
+    """Shows host memory to NumPy, which keeps this as the array's base, and with it the view's owner."""
 
     def __init__(self, view: View, shape: Shape, strides: Shape | None) -> None:
         self._owner = view.owner

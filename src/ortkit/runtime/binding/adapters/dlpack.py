@@ -77,7 +77,7 @@ class DLPackAdapter(Adapter):
         return NumPyAdapter().contiguous_copy(view.as_numpy(strides))._replace(element=view.element)
 
     def supports(self, element: ElementType, like: Any) -> bool:
-        """Only a library that follows the array API standard says how to make its tensors."""
+        """Tells whether the library follows the array API standard, which alone says how to make its tensors."""
         is_standard = hasattr(like, "__array_namespace__") and element.dtype is not None
         return is_standard and hasattr(like.__array_namespace__(), element.name) and self.view(like).device == HOST
 
@@ -96,7 +96,7 @@ def _export(tensor: Any, options: dict[str, int]) -> Any:
 
 
 def _read(tensor: Any, **options: int) -> tuple[View, Shape | None]:
-    """The view, and the strides in bytes. The capsule stays unconsumed, so its end releases the tensor."""
+    """Returns the view, and the strides in bytes. The capsule stays unconsumed, so its end releases the tensor."""
     capsule = _export(tensor, options)
     if _capsule_name(capsule) == b"dltensor_versioned":
         versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))

@@ -41,7 +41,7 @@ class JaxAdapter(Adapter):
     host_copy = contiguous_copy
 
     def supports(self, element: ElementType, like: Any) -> bool:
-        """Unless it is set to 64 bits, JAX would narrow an int64 or a float64."""
+        """Tells whether JAX keeps the type. Unless it is set to 64 bits, it narrows an int64 or a float64."""
         jax = sys.modules["jax"]
         known = getattr(jax.numpy, element.name, element.dtype)
         return known is not None and jax.dtypes.canonicalize_dtype(known).name == element.name

@@ -91,7 +91,7 @@ def _layout_problem(array: Any, element: ElementType) -> str | None:
 
 
 def _pack(array: Any, bits: int) -> Any:
-    """ml_dtypes gives each element a byte. ONNX fills a byte from its low bits up."""
+    """Packs elements as ONNX does, from a byte's low bits up. ml_dtypes gives each element a byte."""
     planes = numpy.unpackbits(array.reshape(-1, 1).view("uint8"), axis=1, count=bits, bitorder="little")
     return numpy.packbits(planes, bitorder="little")
 

@@ -57,7 +57,7 @@ class OrtValueAdapter(Adapter):
 
 
 def _free_under_lock(tensor: Any, device: MemoryDevice) -> None:
-    """On WebGPU, a buffer that one thread frees during another's run ends up with two owners."""
+    """Makes a WebGPU value wait for the lock to be freed. Freed during a run, its buffer gets two owners."""
 
     def free(attributes: dict[str, Any]) -> None:
         with lock_of(device.kind):

@@ -12,7 +12,7 @@ from ortkit.runtime.binding.views import HOST, View
 
 
 class RawAdapter(Adapter):
-    """A raw tensor has no library, so results are NumPy's on the host, and `OrtValue`s elsewhere."""
+    """Adapts raw tensors. They have no library, so results are NumPy's on the host, and `OrtValue`s elsewhere."""
 
     def handles(self, kind: type) -> bool:
         return issubclass(kind, RawTensor)

@@ -133,7 +133,7 @@ class TorchAdapter(StreamAdapter):
         return getattr(cuda, "_initialized", False) and cuda.is_initialized() and not sys.modules["torch"].version.hip
 
     def current_stream(self, number: int) -> Stream:
-        """Asks as Triton does: `current_stream` builds an object, which takes as long as a kernel's launch."""
+        """Returns the raw handle, as `torch.cuda.current_stream` takes as long as a kernel's launch."""
         return Stream(sys.modules["torch"]._C._cuda_getCurrentRawStream(number) or DEFAULT_STREAM)
 
 
@@ -145,7 +145,7 @@ def _device(tensor: Any) -> MemoryDevice:
 
 
 def _lacks_memory(tensor: Any, is_contiguous: bool) -> bool:
-    """Whether the storage ends before the tensor does, as after `untyped_storage().resize_(0)`."""
+    """Tells whether the storage ends before the tensor does, as after `untyped_storage().resize_(0)`."""
     length = tensor.numel()
     if length and not is_contiguous:
         length = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))

@@ -135,7 +135,7 @@ def free_bytes() -> int:
 
 
 def is_pinned(address: int) -> bool:
-    """Whether CUDA knows this host address, so that queued work may use it."""
+    """Tells whether CUDA knows this host address, so that queued work may use it."""
     return not _function("cuPointerGetAttribute")(byref(c_uint()), _MEMORY_TYPE, address)
 
 

@@ -18,7 +18,7 @@ _threads: weakref.WeakKeyDictionary[Any, GraphThread] = weakref.WeakKeyDictionar
 
 
 class GraphThread:
-    """A daemon, unlike an executor's thread, so it still serves calls while the interpreter shuts down."""
+    """Runs functions on a daemon thread, which unlike an executor's still serves while the interpreter shuts down."""
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()

@@ -47,7 +47,7 @@ class Block:
 
 
 class Pool:
-    """Small blocks are cut from slabs, in powers of two. A large one is an allocation of its own."""
+    """A caching allocator. Small blocks are cut from slabs in powers of two, and a large one is an allocation."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._lock = gpu, threading.RLock()

@@ -1,4 +1,4 @@
-"""What a session's providers say about its GPU and its stream."""
+"""Reads a session's GPU and stream from the options of its providers."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ _spare_events: dict[Gpu, list[int]] = collections.defaultdict(list)
 
 
 class ComputeStream(GpuLock):
-    """Its methods need the lock. So do runs: on a stream that it is given, a session has only one cuDNN handle."""
+    """A stream and its lock. Runs need the lock too: on a stream that it is given, a session has one cuDNN handle."""
 
     def __init__(self, gpu: Gpu, handle: int, is_ours: bool) -> None:
         super().__init__(gpu)
