@@ -3,7 +3,7 @@
 import pytest
 
 from support import conda, native
-from support.bed import SOUND_12, SOUND_13
+from support.bed import SOUND_12, SOUND_13, WEBGPU
 
 RUN_ON_THE_CPU = """
     import numpy, onnxruntime, ortkit
@@ -206,3 +206,10 @@ def test_a_frozen_application_is_never_started_again(make_bed):
     """)
     )
     assert "[cuda-lib-missing]" in result.stderr
+
+
+def test_auto_leaves_the_webgpu_plugin_unloaded_where_there_is_no_gpu(make_bed):
+    assert make_bed("packaging", *WEBGPU).evaluate("""
+        import sys, ortkit
+        result = ortkit.Session("model.onnx").device, "onnxruntime_ep_webgpu" in sys.modules
+    """) == ["cpu", False]
