@@ -1,10 +1,11 @@
-"""The table of execution providers. Every list of providers, distributions or their traits is derived from it."""
+"""The table of execution providers. Every list of providers, distributions or their traits is derived from it.
 
-from __future__ import annotations
+As in `ortkit.records`, annotations are not postponed: every process imports this, and would compile each one.
+"""
 
 import re
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Optional
 
 from ortkit.errors import InputError
 
@@ -16,7 +17,7 @@ class Capture(NamedTuple):
     """How a provider is told to capture a graph and replay it."""
 
     option: str
-    graph_ids_since: tuple[int, int] | None
+    graph_ids_since: Optional[tuple[int, int]]
     """The first release in which a run's `gpu_graph_id` chooses among graphs. None if a session is one graph."""
     off_and_on: tuple[str, str] = ("0", "1")
 
@@ -27,8 +28,8 @@ class Device(NamedTuple):
     name: str
     provider: str
     """ONNX Runtime's name for it."""
-    vendor: Literal["nvidia", "amd", "intel", "apple", "arm", "huawei", "microsoft", "qualcomm"] | None = None
-    package: str | None = None
+    vendor: Optional[Literal["nvidia", "amd", "intel", "apple", "arm", "huawei", "microsoft", "qualcomm"]] = None
+    package: Optional[str] = None
     """The distribution to install for it."""
     is_plugin: bool = False
     """Whether `package` goes beside a build of ONNX Runtime. Otherwise it is one."""
@@ -41,21 +42,21 @@ class Device(NamedTuple):
     """The short names of the provider libraries that it loads from `onnxruntime/capi`, its own first."""
     needs_cuda_libraries: bool = False
     """Whether it runs on the CUDA libraries of NVIDIA's catalogue, which ortkit finds, loads and installs."""
-    memory: Literal["cpu", "cuda", "webgpu"] | None = None
+    memory: Optional[Literal["cpu", "cuda", "webgpu"]] = None
     """The memory that it computes in. None for a kind that ortkit can't bind: it is given host memory, and copies."""
     precision: Literal["float32", "tf32", "float16"] = "float32"
     """What it may compute float32 in, unasked."""
-    capture: Capture | None = None
+    capture: Optional[Capture] = None
     is_accelerator: bool = True
     accelerator_option: tuple[str, ...] = ()
     """If it also runs on the CPU: the option that chooses the hardware, then the values that mean an accelerator."""
-    device_node: str | None = None
+    device_node: Optional[str] = None
     """The file whose presence lets `device="auto"` choose it."""
     keeps_layout: bool = False
     """Whether it is known to leave nodes in NCHW unless told otherwise."""
     is_thread_safe: bool = True
     """False if two runs at once crash the process, even in different sessions."""
-    number: int | None = None
+    number: Optional[int] = None
     """The 1 of `cuda:1`. None in the table."""
 
     def __str__(self) -> str:

@@ -6,6 +6,7 @@ import mmap
 import os
 import stat
 import struct
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import takewhile
@@ -32,6 +33,7 @@ _DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 _DT_VERDEF, _DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
 _PF_X, _DF_1_NODEFLIB, _STB_WEAK, _VER_FLG_WEAK = 1, 0x800, 2, 2
 _MACHINES = {62: "x86_64", 183: "aarch64", 21: "ppc64le", 243: "riscv64", 258: "loongarch64"}
+_ENCODING = sys.getfilesystemencoding()
 _LONGEST_STRING = _LARGEST_TABLE = 1 << 16
 
 
@@ -58,6 +60,7 @@ class Elf:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._addresses: dict[str, int | None] = {}
         self.data = _map(path)
         if self.data[:4] != b"\x7fELF":
             raise DamagedBinary("not an ELF file")
@@ -68,7 +71,7 @@ class Elf:
             raise ForeignBinary("not built for a 64-bit little-endian machine")
         self.machine = _MACHINES.get(machine, f"machine {machine}")
         self._section_table = (sections_at, sections, names)
-        self._segments = [_Segment(*self._read(_SEGMENT, segments_at + n * _SEGMENT.size)) for n in range(segments)]
+        self._segments = list(map(_Segment._make, self._array(_SEGMENT, segments_at, segments)))
         # The loader maps segments unchecked, and dies of SIGBUS when it touches a page beyond the end of the file.
         mapped = max((s.offset + s.file_size for s in self._segments if s.kind == _PT_LOAD), default=0)
         if mapped > len(self.data):
@@ -109,16 +112,18 @@ class Elf:
         if _DT_VERSYM not in self._tags:
             return imports
         sources = {index: source for index, source, _ in self._version_needs}
-        symbols, versions = self._offset(self._tags[_DT_SYMTAB]), self._offset(self._tags[_DT_VERSYM])
-        for index in range(1, self._end_of_undefined_symbols()):
-            name, info, _, section, _, _ = self._read(_SYMBOL, symbols + index * _SYMBOL.size)
-            source = sources.get(self._read(_HALF, versions + index * _HALF.size)[0])
-            if source and not section and info >> 4 != _STB_WEAK:
-                imports.setdefault(source, []).append(self._name(name))
+        count = self._end_of_undefined_symbols()
+        symbols = self._array(_SYMBOL, self._offset(self._tags[_DT_SYMTAB]), count)
+        versions = self._array(_HALF, self._offset(self._tags[_DT_VERSYM]), count)
+        for (name, info, _, section, _, _), (version,) in zip(symbols, versions):
+            if not section and version in sources and info >> 4 != _STB_WEAK:
+                imports.setdefault(sources[version], []).append(self._name(name))
         return imports
 
     def defines(self, symbol: str) -> bool:
-        return self._address_of(symbol) is not None
+        if symbol not in self._addresses:
+            self._addresses[symbol] = self._address_of(symbol)
+        return self._addresses[symbol] is not None
 
     def symbol_bytes(self, symbol: str, count: int) -> bytes | None:
         """Returns the start of an exported function or constant."""
@@ -133,7 +138,7 @@ class Elf:
         table, count, names_index = self._section_table
         if not count or names_index >= count or table + count * _SECTION.size > len(self.data):
             return None
-        headers = list(_SECTION.iter_unpack(self.data[table : table + count * _SECTION.size]))
+        headers = list(self._array(_SECTION, table, count))
         wanted, names = name.encode() + b"\0", headers[names_index][4]
         for name_at, _, _, _, offset, size, *_ in headers:
             if self.data[names + name_at : names + name_at + len(wanted)] == wanted:
@@ -152,12 +157,13 @@ class Elf:
 
     @cached_property
     def _version_needs(self) -> list[tuple[int, str, str]]:
-        return [
-            (index, self._name(source), self._name(name))
-            for at, (_, _, source, first, _) in self._table(_DT_VERNEED, _VERNEED)
-            for _, (_, flags, index, name, _) in self._chain(at + first, _VERNAUX)
-            if not flags & _VER_FLG_WEAK
-        ]
+        needs = []
+        for at, (_, _, file, first, _) in self._table(_DT_VERNEED, _VERNEED):
+            source, versions = self._name(file), (record for _, record in self._chain(at + first, _VERNAUX))
+            needs += [
+                (index, source, self._name(name)) for _, flags, index, name, _ in versions if not flags & _VER_FLG_WEAK
+            ]
+        return needs
 
     def _table(self, tag: int, layout: struct.Struct) -> Iterator[tuple[int, tuple[int, ...]]]:
         if tag in self._tags:
@@ -221,12 +227,17 @@ class Elf:
         end = self.data.find(b"\0", offset, offset + _LONGEST_STRING) if offset < len(self.data) else -1
         if end < 0:
             raise DamagedBinary("a name points outside the file")
-        return os.fsdecode(self.data[offset:end])
+        return self.data[offset:end].decode(_ENCODING, "surrogateescape")
 
     def _read(self, layout: struct.Struct, offset: int) -> tuple[Any, ...]:
         if offset + layout.size > len(self.data):
             raise DamagedBinary(f"cut short: it ends after {len(self.data):,} bytes")
         return layout.unpack_from(self.data, offset)
+
+    def _array(self, layout: struct.Struct, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
+        if count:
+            self._read(layout, offset + (count - 1) * layout.size)  # raises if the file ends before the last one
+        return layout.iter_unpack(self.data[offset : offset + count * layout.size])
 
 
 def _map(path: str) -> mmap.mmap:

@@ -6,6 +6,7 @@ target. Headers are never compressed, so only they are read.
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
@@ -47,12 +48,17 @@ def entries(file: BinaryIO, start: int, end: int) -> Iterator[Entry]:
             kind, header_size, payload_size, isa_major, architecture, flags = _ENTRY.unpack(header)
             if header_size < _ENTRY.size:
                 return
-            if prefix := _KIND_PREFIXES.get(kind):
-                suffix = next((letter for flag, letter in _FLAG_SUFFIXES.items() if flags & flag), "")
-                cuda_major = isa_major + _CUDA_AHEAD_OF_PTX if prefix == "compute" else None
-                yield Entry(f"{prefix}_{architecture}{suffix}", cuda_major)
+            if kind in _KIND_PREFIXES:
+                yield _entry(kind, isa_major, architecture, flags)
             start += header_size + payload_size
         start = container_end
+
+
+@functools.lru_cache(maxsize=256)  # thousands of entries share a dozen targets
+def _entry(kind: int, isa_major: int, architecture: int, flags: int) -> Entry:
+    prefix = _KIND_PREFIXES[kind]
+    suffix = next((letter for flag, letter in _FLAG_SUFFIXES.items() if flags & flag), "")
+    return Entry(f"{prefix}_{architecture}{suffix}", isa_major + _CUDA_AHEAD_OF_PTX if prefix == "compute" else None)
 
 
 def targets(found: Iterable[Entry]) -> tuple[str, ...]:
