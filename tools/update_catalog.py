@@ -33,7 +33,7 @@ from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.collect.needs import libraries_of, read_needs
 from package_index import File, listed_wheels, megabytes, oldest_glibc
 
-CATALOG = Path(__file__).resolve().parents[1] / "src/ortkit/catalog/releases.json"
+CATALOG = Path(__file__).resolve().parents[1] / "src/ortkit/vendors/nvidia/releases.json"
 PROJECT = "onnxruntime-gpu"
 OLDEST = Version("1.14")
 FIRST_PYTHON_WITH_NUMPY_2 = (3, 9)

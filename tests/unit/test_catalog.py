@@ -1,7 +1,7 @@
 import pytest
 
-from ortkit import InputError, catalog
-from ortkit.catalog import devices
+from ortkit import InputError
+from ortkit.catalog.providers import DEVICES, FLAVOURS, PLUGINS, device_named, parse_device
 from ortkit.catalog.releases import releases
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog as nvidia
@@ -9,9 +9,9 @@ from ortkit.vendors.nvidia import catalog as nvidia
 
 def test_every_table_names_its_source():
     tables = [
-        catalog.load("releases.json"),
-        *catalog.load("nvidia.json").values(),
-        *catalog.load("vendor.json").values(),
+        nvidia.table("releases.json"),
+        *nvidia.table("compatibility.json").values(),
+        *nvidia.table("vendor.json").values(),
     ]
     assert all(table["source"] for table in tables)
 
@@ -24,6 +24,10 @@ def test_every_wheel_is_consistent_with_the_vendor_s_tables():
         sonames = (*needs.linked, *needs.first_use)
         assert {nvidia.cuda_major_of(soname) for soname in sonames} - {None} == {needs.cuda_major}, release
         assert nvidia.cudnn_parts_for_conv(nvidia.of_family("cudnn", sonames)), release
+
+
+def test_each_cuda_major_has_its_oldest_driver():
+    assert tuple(map(int, nvidia.table("compatibility.json")["cuda"]["oldest_driver"])) == nvidia.CUDA_MAJORS
 
 
 def test_both_systems_are_covered_from_1_14_without_a_gap():
@@ -70,12 +74,20 @@ def test_gpu_names(name, capability):
 
 
 def test_device_names():
-    assert [str(devices.parse(name)) for name in ("CUDA:1", "TensorrtExecutionProvider", "trt")] == [
+    assert [str(parse_device(name)) for name in ("CUDA:1", "TensorrtExecutionProvider", "trt")] == [
         "cuda:1",
         "tensorrt",
         "tensorrt",
     ]
-    assert devices.parse("mlx", ["onnxruntime_ep_mlx"]).name == "mlx"
+    assert parse_device("mlx", ["onnxruntime_ep_mlx"]).name == "mlx"
     for bad in ("", "mlx", "cuda:", "cuda:-1", "cuda;rm", "on"):
         with pytest.raises(InputError):
-            devices.parse(bad, ["onnxruntime_ep_webgpu"])
+            parse_device(bad, ["onnxruntime_ep_webgpu"])
+
+
+def test_each_row_of_the_providers_is_found_by_all_its_names():
+    for device in DEVICES.values():
+        assert {device_named(name) for name in (device.name, device.provider, *device.aliases)} == {device}
+        assert all(device_named(name).name in DEVICES for name in device.falls_back_to)
+        assert device.libraries or not device.needs_cuda_libraries
+    assert FLAVOURS.isdisjoint(PLUGINS)

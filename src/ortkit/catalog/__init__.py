@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 from typing import Any
 
 
-def load(name: str) -> Any:
-    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
+def load(name: str, beside: str = __file__) -> Any:
+    """Returns the content of a JSON file in the folder of a module, by default of this package."""
+    import json  # a `Session` reads no table, and is quicker without
+
+    with open(os.path.join(os.path.dirname(beside), name), encoding="utf-8") as file:
         return json.load(file)

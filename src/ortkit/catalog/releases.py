@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from ortkit.catalog import load
 from ortkit.records.libraries import Needs
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
@@ -37,8 +36,8 @@ class Release(NamedTuple):
 @functools.cache
 def releases() -> tuple[Release, ...]:
     """Returns the default index's builds, then those of the vendor's feed, each newest first."""
-    vendor = load("vendor.json")
-    default = [_release(row, vendor["avoid"]["releases"]) for row in load("releases.json")["wheels"]]
+    vendor = catalog.table("vendor.json")
+    default = [_release(row, vendor["avoid"]["releases"]) for row in catalog.table("releases.json")["wheels"]]
     feed = [
         _for_cuda(release, build["cuda"], vendor["feed_builds"]["index"].format(**build))
         for build in vendor["feed_builds"]["builds"]

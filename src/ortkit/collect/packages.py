@@ -15,9 +15,9 @@ from ortkit.util.folders import head_of, identity, names_in
 from ortkit.util.requirements import canonical as canonical
 from ortkit.vendors.nvidia import catalog
 
-_MAYBE_FLAVOUR = re.compile(r".*onnxruntime.*|ort-.*nightly.*")
-_AUDITED = re.compile(rf"{catalog.LIBRARY_WHEELS}|numpy")
-_NOTED = re.compile(rf"{catalog.WHEEL_PREFIXES}.*|torch|protobuf|ortkit-preload")
+_MAYBE_FLAVOUR = r".*onnxruntime.*|ort-.*nightly.*"
+_AUDITED = rf"{catalog.LIBRARY_WHEELS}|numpy"
+_NOTED = rf"{_MAYBE_FLAVOUR}|{_AUDITED}|{catalog.WHEEL_PREFIXES}.*|torch|protobuf|ortkit-preload"
 _BOUNDED = r"(?:numpy|protobuf)[^;\n]*(?:<|==|~=)|numpy[^;\n]*>=? *2"
 _RELEVANT = rf"onnxruntime|{catalog.WHEEL_PREFIXES}|{_BOUNDED}"
 _VERSION = r"(?m)^Version: *(\S+)"
@@ -44,7 +44,7 @@ def read_all(interpreter: Interpreter, hash_binaries: bool = False) -> tuple[Dis
     for listed in everything:
         header = read_metadata(listed.metadata)
         requires = tuple(_relevant_requirements(header, interpreter, library_wheels))
-        if requires or any(pattern.fullmatch(listed.name) for pattern in (_MAYBE_FLAVOUR, _AUDITED, _NOTED)):
+        if requires or re.fullmatch(_NOTED, listed.name):
             listed = listed._replace(version=next(iter(re.findall(_VERSION, header)), listed.version))
             found.append(_audit(listed, requires, float("inf") if hash_binaries else _SMALL_FILE))
     return tuple(found)
@@ -89,8 +89,8 @@ def named_by(location: str, metadata_name: str) -> Listed:
 
 def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Distribution:
     installer = head_of(os.path.join(listed.metadata, "INSTALLER")).strip()
-    maybe_flavour = _MAYBE_FLAVOUR.fullmatch(listed.name)
-    is_audited = maybe_flavour or _AUDITED.fullmatch(listed.name)
+    maybe_flavour = re.fullmatch(_MAYBE_FLAVOUR, listed.name)
+    is_audited = maybe_flavour or re.fullmatch(_AUDITED, listed.name)
     entries = wheel_record.read(listed.metadata, only_binaries=not (maybe_flavour and hash_up_to)) if is_audited else []
     if os.path.exists(os.path.join(listed.metadata, "RECORD")):
         flavour = any(entry.path.startswith("onnxruntime/capi/") for entry in entries)

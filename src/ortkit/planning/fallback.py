@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ortkit.catalog import devices
+from ortkit.catalog.providers import device_named
 from ortkit.catalog.releases import releases
 from ortkit.planning import python_dependencies, queries
 from ortkit.planning.candidates import GPU_WHEEL, Obstacle
@@ -28,9 +28,9 @@ def for_a_new_python(facts: Facts, request: Request) -> Plan:
 
 def for_another_provider(facts: Facts, request: Request) -> Plan:
     """Returns a plan for a provider with no catalogue, which keeps the installed release or takes the newest."""
-    package = devices.named(facts.provider).package or "onnxruntime"
+    device = device_named(facts.provider)
+    package, is_plugin = device.package or "onnxruntime", device.is_plugin
     build, active, location = facts.build, facts.active_flavour, queries.install_location(facts)
-    is_plugin = "-ep-" in package
     plugins = [Wheel(package)] if is_plugin and not facts.distribution(package) else []
     can_serve = is_plugin or queries.offers_provider(facts) is not False
     stays = False

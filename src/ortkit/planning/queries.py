@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from ortkit.catalog import devices
+from ortkit.catalog.providers import device_named, is_library, library_file
 from ortkit.records.facts import Facts
 from ortkit.records.libraries import Needs
 from ortkit.records.machine import Driver, Gpu
@@ -14,7 +14,7 @@ from ortkit.util import paths
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
 
-_NEEDED_FOR_IMPORT = re.compile(
+_NEEDED_FOR_IMPORT = (
     r"__init__\.py|capi/(_pybind_state|_ld_preload|onnxruntime_(inference_collection|validation))\.py"
     r"|capi/(onnxruntime_pybind11_state.*|(lib)?onnxruntime_providers_shared\.(so|dll))"
 )
@@ -22,15 +22,15 @@ _NEEDED_FOR_IMPORT = re.compile(
 
 def offers_provider(facts: Facts) -> bool | None:
     """Tells whether the build that an import finds has the provider; None where only a probe could tell."""
-    device, probe, build = devices.named(facts.provider), facts.probe, facts.build
+    device, probe, build = device_named(facts.provider), facts.probe, facts.build
     if probe and probe.imported and probe.providers:
-        wanted = device.providers[0].lower()
+        wanted = device.provider.lower()
         return wanted in map(str.lower, probe.providers) or bool(probe.plugins)
     if device.name == "cpu":
         return True
     if not facts.interpreter.has_known_loader:
         return None
-    if not device.libraries:
+    if not device.needs_cuda_libraries:
         is_stock = facts.active_flavour and facts.active_flavour.name in ("onnxruntime", "onnxruntime-gpu")
         suppliers = [found for found in facts.distributions if device.name in found.name.replace("-", "")]
         is_a_wheel = facts.active_flavour and facts.active_flavour.installer in ("pip", "uv")
@@ -40,7 +40,7 @@ def offers_provider(facts: Facts) -> bool | None:
     # A CPU wheel written over the GPU one leaves the provider's library behind, so RECORD is asked first.
     flavour = facts.active_flavour
     listed = flavour.binaries if flavour and flavour.binaries else build.providers
-    return any(devices.is_library(path, device.libraries[0]) for path in (*listed, *_unowned_providers(facts)))
+    return any(is_library(path, device.libraries[0]) for path in (*listed, *_unowned_providers(facts)))
 
 
 def _unowned_providers(facts: Facts) -> Iterator[str]:
@@ -57,15 +57,15 @@ def essential_damage(facts: Facts) -> list[Damage]:
     """Returns the damage to the files without which the import, or the provider, fails."""
     if facts.build is None:
         return [damage for flavour in facts.flavours[:1] for damage in flavour.damage]
-    names = (*devices.named(facts.provider).libraries, facts.provider)
-    libraries = [f"capi/{devices.library_file(name, facts.interpreter.system)}" for name in names]
+    names = (*device_named(facts.provider).libraries, facts.provider)
+    libraries = [f"capi/{library_file(name, facts.interpreter.system)}" for name in names]
     flavours = [facts.active_flavour] if facts.active_flavour else facts.resident_flavours
     return [
         damage
         for flavour in flavours
         for damage in flavour.damage
         if (name := paths.within(facts.build.folder, damage.path) or "") in libraries
-        or _NEEDED_FOR_IMPORT.fullmatch(name)
+        or re.fullmatch(_NEEDED_FOR_IMPORT, name)
     ]
 
 

@@ -17,7 +17,7 @@ def this_process() -> Interpreter:
 
 
 def this_process_in_full() -> Interpreter:
-    return from_description({**describe.describe(), **describe.install_scheme()})
+    return from_description(describe.describe_in_full())
 
 
 def from_description(fields: Mapping[str, Any]) -> Interpreter:

@@ -10,15 +10,21 @@ import sys
 import sysconfig
 from typing import Any, Callable
 
-_MODULES = ("onnxruntime", "numpy", "torch", "pip")
+_MODULES = ("onnxruntime", "numpy", "torch")
 _SYSTEMS = {"win32": "windows", "darwin": "macos"}
 
 
 def run(request: dict[str, Any], report: Callable[..., None]) -> None:
-    report(interpreter={**describe(), **install_scheme()})
+    report(interpreter=describe_in_full())
 
 
-def describe() -> dict[str, Any]:
+def describe_in_full() -> dict[str, Any]:
+    """Returns the description with how packages get installed, which only remedies need and is slow to ask."""
+    return {**describe((*_MODULES, "pip")), **_install_scheme()}
+
+
+def describe(modules: tuple[str, ...] = _MODULES) -> dict[str, Any]:
+    """Returns the fields of an `Interpreter` record."""
     folder = working_folder()
     described = {
         "executable": sys.executable,
@@ -33,7 +39,7 @@ def describe() -> dict[str, Any]:
         "folder": folder,
         "path": tuple(dict.fromkeys(_absolute(entry, folder) for entry in sys.path if isinstance(entry, str))),
         "extension_suffixes": tuple(importlib.machinery.EXTENSION_SUFFIXES),
-        "modules": tuple(module for module in (_find(name, folder) for name in _MODULES) if module),
+        "modules": tuple(module for module in (_find(name, folder) for name in modules) if module),
         "loaded": loaded_libraries(),
         "hooked": _hooked(),
         "binary": os.path.realpath("/proc/self/exe"),
@@ -71,8 +77,7 @@ def _as_on_path(folder: str) -> str:
     return next((entry for entry in entries if os.path.normcase(entry) == os.path.normcase(folder)), folder)
 
 
-def install_scheme() -> dict[str, Any]:
-    """Returns how packages get into this interpreter: only remedies need that, and it is slow to ask."""
+def _install_scheme() -> dict[str, Any]:
     paths = sysconfig.get_paths()
     try:
         with open(os.path.join(sys.prefix, "pyvenv.cfg"), "rb") as file:

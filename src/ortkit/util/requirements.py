@@ -9,7 +9,7 @@ import functools
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-_REQUIREMENT = re.compile(r"([\w.-]+)(?:\[[^\]]*\])?(.*)")
+_REQUIREMENT = r"([\w.-]+)(?:\[[^\]]*\])?(.*)"
 _EXTRA = r"""\s*extra *== *["']([^"']*)["']\s*"""
 
 
@@ -47,7 +47,7 @@ def holds(marker: str, environment: Mapping[str, str], extras: Collection[str] =
 @functools.cache
 def split(requirement: str) -> tuple[str, str]:
     """Returns the canonical name and the specifier of a requirement that has no marker."""
-    match = _REQUIREMENT.fullmatch(requirement)
+    match = re.fullmatch(_REQUIREMENT, requirement)
     return (canonical(match[1]), match[2]) if match else ("", "")
 
 

@@ -49,7 +49,7 @@ def ask(question: str, **details: Any) -> dict[str, Any]:
     from .. import describe
 
     variables = commands.without_guard(os.environ)
-    interpreter = {**describe.describe(), **describe.install_scheme(), "python_path": variables.get("PYTHONPATH")}
+    interpreter = {**describe.describe_in_full(), "python_path": variables.get("PYTHONPATH")}
     try:
         answer: dict[str, Any] = json.loads(
             subprocess.run(

@@ -1,16 +1,22 @@
-"""NVIDIA's libraries, wheels, drivers and GPUs."""
+"""Describes NVIDIA's libraries and wheels, and which drivers and GPUs each release supports.
+
+What a `Session` needs is written here, from the files and requirements of NVIDIA's wheels for CUDA 11, 12 and 13.
+The rest is in compatibility.json, which is read on first use.
+"""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from types import MappingProxyType
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from ortkit.catalog import load
 from ortkit.util.versions import major, numbers
 
+CUDA_MAJORS = (11, 12, 13)
+CUDNN_DROP_RELEASE, CUDNN_DROP_BELOW = "9.11", "7.5"
+"""From that release on, cuDNN has no code for GPUs below that compute capability."""
 WHEEL_PREFIXES = r"(?:nvidia[-_]|tensorrt)"
 """Matches the start of the name of each of NVIDIA's distributions."""
 LIBRARY_WHEELS = r"nvidia-.*|tensorrt.*-libs"
@@ -19,11 +25,14 @@ TOOLKIT_WHEEL_PREFIXES = ("nvidia-cu", "nvidia-nvjitlink", "tensorrt")
 """The wheels whose requirements of one another bind no plan, since they are changed together."""
 
 _DRIVERS = {"linux": "libcuda.so.1", "windows": "nvcuda.dll"}
-_TABLES = load("nvidia.json")
+_CUDNN_PARTS_FOR_CONV = {
+    8: ("ops_infer", "cnn_infer"),
+    9: ("graph", "ops", "cnn", "heuristic", "engines_precompiled", "engines_runtime_compiled"),
+}
 _SONAME = re.compile(r"lib(\w+)\.so\.([0-9]+(?:\.[0-9]+)?)")
-_DLL = re.compile(r"([a-z_]+?)(?:64)?(?:_([0-9]{1,2})(?:[0-9](?:_0)?)?)?\.dll", re.IGNORECASE)
+_DLL = r"([a-z_]+?)(?:64)?(?:_([0-9]{1,2})(?:[0-9](?:_0)?)?)?\.dll"
 _UNNUMBERED_TENSORRT = 8
-_TARGET = re.compile(r"(sm|compute)_([0-9]{2,3})([af]?)")
+_TARGET = r"(sm|compute)_([0-9]{2,3})([af]?)"
 _FIRST_CUDA_WITH_ONE_FOLDER = 13
 
 
@@ -38,20 +47,21 @@ class Family(NamedTuple):
     follows_cuda: bool = True
     """Whether the number in its soname tells the CUDA major."""
     behind_cuda: int = 0
-    suffixes: Mapping[str, str] = MappingProxyType({})
-    entry_point: str | None = None
+    suffix_for_cuda_11: str = ""
+    entry_point: str = ""
     """A function that a provider names if it opens this library on first use."""
     brings: Sequence[str] = ()
     """The families whose wheels its own wheel requires."""
     since_cuda: int = 0
-    dlls: Mapping[str, str] = MappingProxyType({})
-    """Its name on Windows for a CUDA major, or under "" for any, where that is not of the usual form."""
+    dll: str = ""
+    """Its name on Windows, with `{}` for the number, where that is not of the usual form."""
+    dll_for_cuda_11: str = ""
 
     def soname(self, cuda_major: int, system: str) -> str:
         number = cuda_major - self.behind_cuda
         if system == "windows":
-            return self.dlls.get(str(cuda_major), self.dlls.get("", f"{self.name}64_{{}}.dll")).format(number)
-        return f"lib{self.name}.so.{self.suffixes.get(str(cuda_major), number)}"
+            return (cuda_major == 11 and self.dll_for_cuda_11) or (self.dll or f"{self.name}64_{{}}.dll").format(number)
+        return f"lib{self.name}.so.{(cuda_major == 11 and self.suffix_for_cuda_11) or number}"
 
     def wheel(self, cuda_major: int) -> str:
         if self.product == "tensorrt":
@@ -69,11 +79,53 @@ class Family(NamedTuple):
         return self.product == "cuda" and cuda_major >= _FIRST_CUDA_WITH_ONE_FOLDER
 
 
-FAMILIES = {row["name"]: Family(**row) for row in _TABLES["libraries"]["in_load_order"]}
+_IN_LOAD_ORDER = (
+    Family(
+        "cudart",
+        "the CUDA runtime",
+        "cuda-runtime",
+        suffix_for_cuda_11="11.0",
+        dll="cudart64_{}.dll",
+        dll_for_cuda_11="cudart64_110.dll",
+    ),
+    Family("nvJitLink", "nvJitLink", "nvjitlink", since_cuda=12, dll="nvJitLink_{}0_0.dll"),
+    Family(
+        "nvrtc",
+        "NVRTC",
+        "cuda-nvrtc",
+        suffix_for_cuda_11="11.2",
+        entry_point="nvrtcCreateProgram",
+        dll="nvrtc64_{}0_0.dll",
+        dll_for_cuda_11="nvrtc64_112_0.dll",
+    ),
+    Family("cublasLt", "cuBLAS", "cublas"),
+    Family("cublas", "cuBLAS", "cublas"),
+    Family("cufft", "cuFFT", "cufft", behind_cuda=1, entry_point="cufftCreate", brings=("nvJitLink",)),
+    Family("curand", "cuRAND", "curand", follows_cuda=False),
+    Family("cusparse", "cuSPARSE", "cusparse", follows_cuda=False),
+    Family("cupti", "CUPTI", "cuda-cupti", follows_cuda=False),
+    Family("nccl", "NCCL", "nccl", product="nccl", follows_cuda=False),
+    Family(
+        "cudnn",
+        "cuDNN",
+        "cudnn",
+        product="cudnn",
+        follows_cuda=False,
+        entry_point="cudnnCreate",
+        brings=("cublas", "nvrtc"),
+    ),
+    Family("nvinfer", "TensorRT", "tensorrt", product="tensorrt", follows_cuda=False),
+    Family("nvinfer_plugin", "TensorRT", "tensorrt", product="tensorrt", follows_cuda=False),
+    Family("nvonnxparser", "TensorRT", "tensorrt", product="tensorrt", follows_cuda=False),
+)
+FAMILIES = {family.name: family for family in _IN_LOAD_ORDER}
 _BY_STEM = {name.lower(): family for name, family in FAMILIES.items()}
-CUDA_MAJORS = tuple(map(int, _TABLES["cuda"]["oldest_driver"]))
-CUDNN_DROP_RELEASE: str = _TABLES["cudnn"]["drop"]["release"]
-CUDNN_DROP_BELOW: str = _TABLES["cudnn"]["drop"]["oldest_capability_kept"]
+
+
+@functools.cache
+def table(name: str) -> Any:
+    """Returns the content of one of this package's JSON files."""
+    return load(name, beside=__file__)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -81,8 +133,8 @@ def _parse(soname: str) -> tuple[str, int | None]:
     """Returns the stem and the major of a library's name, such as `libcudart.so.11.0` or `cudart64_110.dll`."""
     if match := _SONAME.fullmatch(soname):
         return match[1].lower(), major(match[2])
-    if match := _DLL.fullmatch(soname):
-        stem = match[1].lower()
+    if soname.lower().endswith(".dll") and (match := re.fullmatch(_DLL, soname.lower())):
+        stem = match[1]
         return stem, int(match[2]) if match[2] else _UNNUMBERED_TENSORRT if stem.startswith("nv") else None
     return "", major(soname.partition(".so.")[2])
 
@@ -147,34 +199,36 @@ def in_load_order(sonames: Iterable[str]) -> list[str]:
 
 def cudnn_parts_for_conv(cudnn: str) -> list[str]:
     """Returns the sub-libraries without which the first convolution ends the process."""
-    return [cudnn_part(cudnn, part) for part in _TABLES["cudnn"]["parts_for_conv"].get(str(soname_major(cudnn)), ())]
+    return [cudnn_part(cudnn, f"cudnn_{part}") for part in _CUDNN_PARTS_FOR_CONV.get(soname_major(cudnn) or 0, ())]
 
 
 def first_cudnn_for(cuda_major: int) -> str | None:
-    release: str | None = _TABLES["cudnn"]["first_for_cuda"].get(str(cuda_major))
+    release: str | None = table("compatibility.json")["cudnn"]["first_for_cuda"].get(str(cuda_major))
     return release
 
 
 def first_release_for(product: str, capability: str) -> str | None:
     """Returns the first release of `cuda` or `cudnn` that was built for such a GPU."""
-    release: str | None = _TABLES[product]["first_for_gpu"].get(capability)
+    release: str | None = table("compatibility.json")[product]["first_for_gpu"].get(capability)
     return release
 
 
 def tensorrt_releases(cuda_major: int) -> list[tuple[str, str]]:
     """Returns the TensorRT releases worth installing, newest first, each with its oldest compute capability."""
-    rows = _TABLES["tensorrt"]["newest_first"]
+    rows = table("compatibility.json")["tensorrt"]["newest_first"]
     return [(row["version"], row["oldest_capability"]) for row in rows if cuda_major in row["cuda"]]
 
 
 def gpus_of_cuda(cuda_major: int) -> Sequence[str | None]:
     """Returns the oldest and the newest compute capability that a CUDA has code for, where there is a limit."""
-    limits: Sequence[str | None] = _TABLES["cuda"]["oldest_and_newest_gpu"].get(str(cuda_major), (None, None))
+    limits: Sequence[str | None] = table("compatibility.json")["cuda"]["oldest_and_newest_gpu"].get(
+        str(cuda_major), (None, None)
+    )
     return limits
 
 
 def oldest_driver(cuda_major: int, system: str) -> str | None:
-    version: str | None = _TABLES["cuda"]["oldest_driver"].get(str(cuda_major), {}).get(system)
+    version: str | None = table("compatibility.json")["cuda"]["oldest_driver"].get(str(cuda_major), {}).get(system)
     return version
 
 
@@ -186,14 +240,14 @@ def driver_supports(driver: str, cuda_major: int, system: str) -> bool | None:
 
 def capability_of(gpu_name: str) -> str | None:
     name = re.sub(r"(RTX|GTX)(?=[0-9A])", r"\1 ", re.sub(r"[^A-Z0-9]+", " ", gpu_name.upper()))
-    rows = _TABLES["gpus"]["first_match_wins"]
+    rows = table("compatibility.json")["gpus"]["first_match_wins"]
     return next((capability for capability, pattern in rows if re.search(rf"\b(?:{pattern})\b", name)), None)
 
 
 def runs_on(targets: Iterable[str], capability: str) -> bool:
     """Tells whether GPU code for these nvcc targets can run on a GPU of this compute capability."""
     gpu = (*numbers(capability), 0, 0)[:2]
-    for kind, digits, suffix in (match.groups() for match in map(_TARGET.fullmatch, targets) if match):
+    for kind, digits, suffix in (match.groups() for target in targets if (match := re.fullmatch(_TARGET, target))):
         built = divmod(int(digits), 10)
         any_newer = kind == "compute" and not suffix
         if gpu == built or (gpu > built and suffix != "a" and (any_newer or gpu[0] == built[0])):

@@ -5,17 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
-from ortkit.catalog import load
 from ortkit.records.plans import Wheel
 from ortkit.util.versions import major, numbers
-
-_tables = functools.cache(lambda: load("wheels.json"))
+from ortkit.vendors.nvidia.catalog import table
 
 
 @functools.cache
 def published(name: str, platform: str, glibc: str | None) -> tuple[Wheel, ...]:
     """Returns the releases of a wheel that such a system can install, newest first."""
-    rows = [row for row in reversed(_tables()["wheels"]) if row["name"] == name]
+    rows = [row for row in reversed(table("wheels.json")["wheels"]) if row["name"] == name]
     builds = [(row["version"], row["glibc_and_megabytes"].get(platform)) for row in rows]
     return tuple(
         Wheel(name, version, megabytes=build[1])
@@ -26,4 +24,5 @@ def published(name: str, platform: str, glibc: str | None) -> tuple[Wheel, ...]:
 
 def toolkits(cuda_major: int) -> list[tuple[str, Mapping[str, str]]]:
     """Returns each release of the CUDA toolkit with the versions of its wheels, newest first."""
-    return [(name, wheels) for name, wheels in reversed(_tables()["toolkits"].items()) if major(name) == cuda_major]
+    known = table("wheels.json")["toolkits"]
+    return [(name, wheels) for name, wheels in reversed(known.items()) if major(name) == cuda_major]
