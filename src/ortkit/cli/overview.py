@@ -84,8 +84,9 @@ def _other_copies(facts: Facts) -> Iterator[str]:
     for copy in facts.copies:
         if copy.reach == "off path":
             yield f"{copy.path} ({', '.join(filter(None, [copy.origin, copy.version, copy.problem]))})"
-    for library in facts.driver.others if facts.driver else ():
-        yield f"{library.path} ({', '.join(filter(None, [library.kind, library.version]))})"
+    if facts.driver:
+        for library in facts.driver.others:
+            yield f"{library.path} ({', '.join(filter(None, [library.kind, library.version]))})"
 
 
 def _probe(facts: Facts) -> Iterator[str]:

@@ -97,7 +97,9 @@ class Budget:
         What onnx can't infer comes from a run, if what it can leaves room for one.
         """
         most, is_exact = Counter[str](), True
-        for sample in self._samples.largest() if self._samples else ():
+        if self._samples is None:
+            return most, is_exact
+        for sample in self._samples.largest():
             known, unknown = _inferred(model, sample)
             is_exact = is_exact and not (unknown and _Footprint.of(model, known).calibration > self._room)
             if unknown and is_exact:

@@ -159,11 +159,7 @@ def _with_symbolic_shapes(model: Any) -> Any:
             dimension.ClearField("dim_param")
     inference = extras.imported(SYMBOLIC_INFERENCE).SymbolicShapeInference(2**31 - 1, False, False, 0)
     with silence_logging():
-        inference._preprocess(model)
-        is_complete = False
-        while inference.run_:
-            is_complete = inference._infer_impl()
-        inference._update_output_from_vi()
+        is_complete = ort_compat.run_symbolic_inference(inference, model)
     if not is_complete:
         raise ValueError("some shapes are unknown")
     for field in ("input", "output"):

@@ -98,3 +98,13 @@ native_value = onnxruntime.OrtValue._get_c_value
 def array_under(value: Any) -> Any:
     """Returns the NumPy array whose memory the `OrtValue` shares, or None."""
     return value._numpy_obj
+
+
+def run_symbolic_inference(inference: Any, model: Any) -> bool:
+    """Takes a `SymbolicShapeInference` through its steps, and tells whether it has found every shape."""
+    inference._preprocess(model)
+    is_complete = False
+    while inference.run_:
+        is_complete = inference._infer_impl()
+    inference._update_output_from_vi()
+    return is_complete
