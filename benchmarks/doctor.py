@@ -46,8 +46,8 @@ except RuntimeError as error:
     assert "CUDA failure 100" in str(error)
 """
 PREPARE = """
-from ortkit.runtime import libraries, request, session
-libraries.prepare(request.read("cuda", None, None).device)
+from ortkit.runtime import loading, provider_args, session
+loading.prepare(provider_args.read("cuda", None, None).device)
 """
 
 

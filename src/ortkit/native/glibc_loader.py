@@ -63,8 +63,8 @@ class GlibcLoader(Loader):
             yield "path", soname
             return
         stem = soname.partition(".so")[0]
-        for path in self.context.loaded:
-            if os.path.basename(path).startswith(stem) and (loaded := self.try_open(path)) and loaded.soname == soname:
+        for name, path in self._loaded:
+            if name.startswith(stem) and (loaded := self.try_open(path)) and loaded.soname == soname:
                 yield "loaded", path
         binaries = cast("list[Elf]", [*chain, *([self._program] if self._program else [])])
         requester = binaries[0] if binaries else None

@@ -24,6 +24,8 @@ class Cache:
 
     def paths(self, soname: str) -> list[str]:
         """Returns the paths that are listed for a soname, best first."""
+        if os.fsencode(soname) not in self._table:  # far quicker than to look at each entry
+            return []
         return [path for _, path in self.starting_with(soname + "\0")]
 
     def starting_with(self, *prefixes: str) -> Iterator[tuple[str, str]]:

@@ -48,6 +48,7 @@ class Loader(ABC):
     def __init__(self, context: SearchContext, conventions: Conventions | None = None) -> None:
         self.context, self.conventions = context, conventions or Conventions()
         self._opened: dict[str, Binary] = {}
+        self._loaded = [(os.path.basename(path), path) for path in context.loaded]
 
     def open(self, path: str) -> Binary:
         """Returns a binary, reading it only once. Raises `OSError` or `DamagedBinary`."""

@@ -42,8 +42,8 @@ class WindowsLoader(Loader):
 
     def _search(self, soname: str, chain: Chain, stage: Stage) -> Iterator[tuple[str, str]]:
         context = self.context
-        for path in context.loaded:
-            if os.path.basename(path).lower() == soname.lower():
+        for name, path in self._loaded:
+            if name.lower() == soname.lower():
                 yield "loaded", path
         # A module or a provider is opened by its path, so its folder is searched. On first use, a name is opened.
         if chain and stage in ("import", "load"):
