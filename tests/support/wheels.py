@@ -9,7 +9,7 @@ import threading
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashTable
 
-from ortkit.fix.generated_wheels import Addon
+from ortkit.fix.generated_wheels import GeneratedWheel
 
 _FOR_CUDA_12 = {
     "libcudart.so.11.0": "libcudart.so.12",
@@ -20,9 +20,9 @@ _FOR_CUDA_12 = {
 
 
 def empty_wheel(folder, name, version, *requires):
-    addon = Addon(name, version, "", {}, requires)
-    (folder / addon.filename).write_bytes(addon.wheel())
-    return folder / addon.filename
+    generated = GeneratedWheel(name, version, "", {}, requires)
+    (folder / generated.filename).write_bytes(generated.wheel())
+    return folder / generated.filename
 
 
 def repacked(site, folder, edit_provider=bytes):
@@ -38,9 +38,9 @@ def repacked(site, folder, edit_provider=bytes):
     requires = [
         line[15:] for line in (metadata / "METADATA").read_text().splitlines() if line.startswith("Requires-Dist")
     ]
-    addon = Addon("onnxruntime-gpu", metadata.stem.partition("-")[2], "", files, tuple(requires))
+    generated = GeneratedWheel("onnxruntime-gpu", metadata.stem.partition("-")[2], "", files, tuple(requires))
     folder.mkdir(parents=True)
-    (folder / addon.filename).write_bytes(addon.wheel())
+    (folder / generated.filename).write_bytes(generated.wheel())
 
 
 def relinked_for_cuda_12(library):
