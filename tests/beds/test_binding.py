@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from support import conda
+from support import conda, setups
 from support.bed import ROOT, WEBGPU, Bed
-from support.binding import EXAMPLES, TOOLS, manual, passed_on, run_inside
+from support.binding import EXAMPLES, TOOLS, assert_suite_passes, manual, run_inside
 
 
 @pytest.fixture(scope="module")
@@ -25,15 +25,14 @@ def bed(shared_bed):
     return shared_bed.install(*WEBGPU)
 
 
-@pytest.mark.parametrize(
-    ("release", "device"), [("1.32.0", "cpu"), ("1.32.0", "webgpu"), ("1.25.1", "webgpu"), ("1.23.2", "cpu")]
-)
-def test_the_suite(bed, release, device):
-    assert passed_on(bed.install(f"onnxruntime=={release}"), device) > 350
+@pytest.mark.parametrize("setup", setups.WITHOUT_CUDA, ids=lambda setup: f"{setup.release}-{setup.device}")
+def test_the_suite(bed, setup):
+    assert_suite_passes(bed.install(f"onnxruntime=={setup.release}"), setup.device, setup=setup)
 
 
 def test_the_suite_on_an_old_release_and_the_oldest_python(make_bed):
-    assert passed_on(make_bed("onnxruntime==1.17.3", "numpy<2", *TOOLS, "torch==2.4.1", python="3.9"), "cpu") > 350
+    bed = make_bed(f"onnxruntime=={setups.OLDEST.release}", "numpy<2", *TOOLS, "torch==2.4.1", python="3.9")
+    assert_suite_passes(bed, "cpu", setup=setups.OLDEST)
 
 
 @pytest.mark.parametrize("device", ["cpu", "webgpu"])
@@ -90,15 +89,14 @@ def test_device_results_outlive_every_session_and_the_process_ends_cleanly(bed):
 
 def test_nvidia_s_driver_has_every_function_that_is_called(bed, monkeypatch):
     monkeypatch.setitem(bed.variables, "LD_LIBRARY_PATH", str(conda.driver_595()))
-    called = set(re.findall(r'"(cu[A-Z]\w+)"', (ROOT / "src/ortkit/vendors/nvidia/cuda/driver.py").read_text()))
-    assert len(called) == 21
-    missing, message = bed.evaluate(f"""
+    missing, message = bed.evaluate("""
         import ctypes, ortkit
+        from ortkit.vendors.nvidia.cuda.driver import _PARAMETERS  # without which no function can be called
         session = ortkit.Session("model.onnx", device="cpu")
         try:
-            session({{x.name: ortkit.unsafe.tensor_at(4096, x.shape, "float32", "cuda") for x in session.get_inputs()}})
+            session({x.name: ortkit.unsafe.tensor_at(4096, x.shape, "float32", "cuda") for x in session.get_inputs()})
         except ortkit.BindingError as error:
-            result = [name for name in {called} if not hasattr(ctypes.CDLL("libcuda.so.1"), name)], str(error)
+            result = [name for name in _PARAMETERS if not hasattr(ctypes.CDLL("libcuda.so.1"), name)], str(error)
     """)
     assert missing == []
     assert message.endswith("cuInit failed with CUDA error 100")

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
+from support import setups
 from support.bed import ROOT
-from support.binding import passed_on, run_inside
+from support.binding import assert_suite_passes, run_inside
 from support.cudasim import cuda_bed
 
 
@@ -17,9 +18,9 @@ def bed(tmp_path, release):
 
 
 @pytest.mark.parametrize("release", ["1.20.2", "1.29.0"])
-def test_the_cases_that_differ_by_release(bed):
+def test_the_cases_that_differ_by_release(bed, release):
     for sync in "device", "stream":
-        assert passed_on(bed, "cuda", "-m", "by_release", ORTKIT_TEST_SYNC=sync) > 0
+        assert_suite_passes(bed, "cuda", "-m", "by_release", setup=setups.simulated(release), ORTKIT_TEST_SYNC=sync)
 
 
 @pytest.mark.parametrize("release", ["1.23.2"])

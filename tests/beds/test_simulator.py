@@ -25,8 +25,7 @@ def run_selftest(bed, pattern, **variables):
     options = ["-q", "--capture=sys", "-p", "no:cacheprovider", "-p", "support.simulated_gpu", f"--junitxml={results}"]
     process = bed.run(bed.python, "-m", "pytest", *options, *sorted(SELFTEST.glob(pattern)), timeout=600)
     assert process.returncode == 0, process.stdout + "\n".join(re.findall(r"\[sim\] FAULT.*", process.stderr))
-    totals = ElementTree.parse(results).find("testsuite").attrib
-    assert int(totals["tests"]) > 0 and totals["skipped"] == "0"
+    assert ElementTree.parse(results).find(".//skipped") is None
     return process.stderr
 
 

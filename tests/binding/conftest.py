@@ -4,45 +4,39 @@ To run them in an environment that has both: `ORTKIT_TEST_DEVICE=cpu pytest test
 `ORTKIT_TEST_SYNC=stream` puts the sessions that name no `sync` in stream order.
 """
 
+import collections
 import gc
-import importlib.util
 import os
 
 import pytest
 
+from support import setups
+
 DEVICE = os.environ.get("ORTKIT_TEST_DEVICE")
+DESELECTED = pytest.StashKey()
 collect_ignore_glob = [] if DEVICE else ["test_*.py"]
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "on(*devices): applies only to these devices")
-    config.addinivalue_line("markers", "releases(first=, before=): applies only to these releases of ONNX Runtime")
-    config.addinivalue_line("markers", "library(name): applies only where this library is installed")
-    config.addinivalue_line("markers", "simulated: applies only on the simulated GPU, which counts and steers work")
-    config.addinivalue_line("markers", "two_gpus: applies only where there are two")
-    config.addinivalue_line("markers", "by_release: takes another path, or once failed, on some CUDA releases")
-
-
 def pytest_collection_modifyitems(config, items):
-    if DEVICE:
-        config.hook.pytest_deselected(items=[item for item in items if not _applies(item)])
-        items[:] = filter(_applies, items)
+    """Deselect the tests that are for another setup, and refuse one that CI would deselect everywhere."""
+    if not DEVICE:
+        return
+    if never_run := [item.nodeid for item in items if all(setup.lacks_for(item) for setup in setups.IN_CI)]:
+        raise pytest.UsageError(f"no setup in tests/support/setups.py runs {', '.join(never_run)}")
+    here = setups.of_this_process()
+    config.hook.pytest_deselected(items=[item for item in items if here.lacks_for(item)])
+    config.stash[DESELECTED] = collections.Counter(filter(None, map(here.lacks_for, items)))
+    items[:] = [item for item in items if not here.lacks_for(item)]
 
 
-def _applies(item):
-    from support import simulated_gpu
-    from support.tensors import GPUS, RELEASE
+def pytest_terminal_summary(terminalreporter, config):
+    for need, count in config.stash.get(DESELECTED, {}).items():
+        terminalreporter.line(f"{count} deselected, for {need}")
 
-    spans = [
-        (mark.kwargs.get("first", (0,)), mark.kwargs.get("before", (99,))) for mark in item.iter_markers("releases")
-    ]
-    return (
-        all(DEVICE in mark.args for mark in item.iter_markers("on"))
-        and all(first <= RELEASE < before for first, before in spans)
-        and all(importlib.util.find_spec(mark.args[0]) for mark in item.iter_markers("library"))
-        and (simulated_gpu.IS_ACTIVE or not item.get_closest_marker("simulated"))
-        and (GPUS >= 2 or not item.get_closest_marker("two_gpus"))
-    )
+
+@pytest.fixture(scope="session", autouse=True)
+def record_the_setup(record_testsuite_property):
+    record_testsuite_property("setup", setups.of_this_process())
 
 
 @pytest.fixture(params=["session(feed)", "bind"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.binding import EXAMPLES, manual, passed_on, run_inside
+from support.binding import EXAMPLES, assert_suite_passes, manual, run_inside
 
 pytestmark = pytest.mark.gpu
 
@@ -19,4 +19,4 @@ def test_the_manual_s_code_prints_what_it_says(bed):
 
 @pytest.mark.parametrize("sync", ["device", "stream"])
 def test_the_suite(bed, sync):
-    assert passed_on(bed, "cuda", ORTKIT_TEST_SYNC=sync) > 400
+    assert_suite_passes(bed, "cuda", ORTKIT_TEST_SYNC=sync)

@@ -27,8 +27,8 @@ def run_inside(bed, *arguments, **variables):
     return run(bed.python, *arguments, variables=variables, folder=bed.folder, check=True, timeout=TIME_LIMIT).stdout
 
 
-def passed_on(bed, device, *options, **variables):
-    """Return how many tests of the binding's suite have passed. All must, and none may skip.
+def assert_suite_passes(bed, device, *options, setup=None, **variables):
+    """Run the binding's suite. Every test that applies must pass, and the suite must find that setup, if one is given.
 
     The suite prints to this process's output, so what it has said is not lost if the two are stopped.
     """
@@ -39,10 +39,12 @@ def passed_on(bed, device, *options, **variables):
     variables = _with_the_checkout(bed, ORTKIT_TEST_DEVICE=device, **variables)
     status = subprocess.run(command, env=variables, cwd=bed.folder, timeout=TIME_LIMIT).returncode
     assert results.exists(), f"the suite ended early, with status {status}"
-    cases = list(ElementTree.parse(results).iter("testcase"))
+    report = ElementTree.parse(results)
+    cases = report.iter("testcase")
     not_passed = [case.get("name") for case in cases if {part.tag for part in case} & {"failure", "error", "skipped"}]
     assert (status, not_passed) == (0, [])
-    return len(cases)
+    if setup:
+        assert report.find(".//property[@name='setup']").get("value") == str(setup)
 
 
 def _with_the_checkout(bed, **variables):
