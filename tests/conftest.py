@@ -1,7 +1,10 @@
+import functools
 import itertools
 import os
+import platform
 import shutil
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -10,42 +13,72 @@ pytest.register_assert_rewrite("support")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("UV_SYSTEM_CERTS", "1")
 
-from support.bed import Bed, run  # noqa: E402 - only now are its assertions rewritten
+import hide_nvidia  # noqa: E402
+from support import left_out, needs  # noqa: E402 - only now are their assertions rewritten
+from support.bed import Bed, run  # noqa: E402
 from support.conda import CACHE  # noqa: E402
 
-UV_CACHE, LEAST_FREE = CACHE / "uv", 15e9
+UV_CACHE = CACHE / "uv"
+EMPTY_THE_CACHE_BELOW_GB, LEAST_FREE_GB = 15, 5
+LINUX_ONLY_FILES = ("test_binaries.py", "test_command.py", "test_launch.py", "test_loader.py")
+"""Those of tests/unit that build ELF files, or drive Linux's terminals and signals."""
+
 os.environ["UV_CACHE_DIR"] = str(UV_CACHE)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+collect_ignore = ["cudasim"]  # tests/beds/test_simulator.py runs these
 
 
-if sys.platform == "win32":  # these build with a C compiler for Linux, or drive its terminals and Wine
-    collect_ignore = [
-        "beds",
-        "unit/test_binaries.py",
-        "unit/test_loader.py",
-        "unit/test_command.py",
-        "unit/test_launch.py",
-    ]
+class LeftOutFile(pytest.Module):
+    """A file for another system, which may not even import on this one."""
+
+    def collect(self):
+        if self.path.parent.name == "unit":
+            self.add_marker("linux")
+            pytest.skip("this is not Linux")
+        pytest.skip("the test beds need Linux with glibc on x86-64")
 
 
-def pytest_collection_modifyitems(items):
-    if sys.platform == "win32":
-        items[:] = [item for item in items if not item.get_closest_marker("linux")]
-    for item in items:
-        if item.path.parent.name == "beds":
-            item.add_marker(pytest.mark.testbed)
+def pytest_configure(config):
+    config.pluginmanager.register(left_out)
 
 
-@pytest.fixture(autouse=True)
-def room_on_the_disk(request):
-    """All the wheels together take 40 GB. Environments that exist lose nothing when the cache goes."""
-    if (
-        request.node.get_closest_marker("testbed")
-        and UV_CACHE.exists()
-        and shutil.disk_usage(UV_CACHE).free < LEAST_FREE
-    ):
+def pytest_pycollect_makemodule(module_path, parent):
+    folder = module_path.parent.name
+    if folder == "unit":
+        can_run = sys.platform == "linux" or module_path.name not in LINUX_ONLY_FILES
+    elif folder == "beds" or (folder == "gpu" and not os.environ.get("ORTKIT_TEST_OWN_PYTHON")):
+        can_run = (sys.platform, platform.machine(), platform.libc_ver()[0]) == ("linux", "x86_64", "glibc")
+    else:
+        can_run = True
+    return None if can_run else LeftOutFile.from_parent(parent, path=module_path)
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "beds":
+        item.add_marker("testbed")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        pytest.skip("this is not Linux")
+    if item.get_closest_marker("testbed"):
+        if nvidia_files := _nvidia_files():
+            pytest.skip(f"the test beds need {nvidia_files[0]} hidden, which tools/check.py does where it may")
+        _make_room()
+
+
+_nvidia_files = functools.cache(hide_nvidia.visible)
+
+
+def _make_room():
+    """Empty uv's cache if the disk is nearly full. Environments that exist lose nothing by that."""
+    if UV_CACHE.exists() and shutil.disk_usage(UV_CACHE).free < EMPTY_THE_CACHE_BELOW_GB * 1e9:
         run("uv", "cache", "clean")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    for folder in CACHE, tempfile.gettempdir():
+        needs.free_disk(folder, LEAST_FREE_GB)
 
 
 @pytest.fixture

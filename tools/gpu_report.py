@@ -54,7 +54,9 @@ class Result(NamedTuple):
 
 
 def tests(name: str) -> Step:
-    return Step(f"tests/gpu/{name}", ["-m", "pytest", "-qs", "--tb=short", "-pno:cacheprovider", f"tests/gpu/{name}"])
+    return Step(
+        f"tests/gpu/{name}", ["-m", "pytest", "-qs", "-ra", "--tb=short", "-pno:cacheprovider", f"tests/gpu/{name}"]
+    )
 
 
 def steps(is_simulated: bool) -> list[Step]:
@@ -121,6 +123,7 @@ def child_variables() -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "NO_COLOR": "1",
+        "ORTKIT_TEST_OWN_PYTHON": "1",
         "ORT_DISABLE_TELEMETRY": "1",
     }
 

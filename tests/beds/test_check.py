@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy
 import pytest
-from huggingface_hub import hf_hub_download
 
-from support import conda, models
+from support import conda, models, needs
 from support.bed import WEBGPU, Bed, snapshot
 
 GPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
@@ -57,7 +56,7 @@ def roles(report):
 
 
 def test_minilm_is_on_the_device_but_for_harmless_nodes(bed):
-    report = check(bed, hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "--shape", "input_ids=2x8")
+    report = check(bed, needs.minilm("onnx/model.onnx"), "--shape", "input_ids=2x8")
     assert (report["schema"], report["device"], report["matches_cpu"]) == (1, "webgpu", True)
     assert report["placement"][GPU] > 20 * report["placement"][CPU] > 0
     assert {role for _, role in roles(report)} == {"shape", "preparation"}

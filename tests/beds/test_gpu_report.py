@@ -1,6 +1,5 @@
 """tools/gpu_report.py, as on a GPU host: no network, no programs but the environment's, and no ortkit installed."""
 
-import os
 import re
 import shutil
 import signal
@@ -12,11 +11,10 @@ from pathlib import Path
 import pytest
 
 import gpu_report
-from support import docs
+from support import docs, needs, setups
 from support.bed import ROOT, Bed, run
 from support.cudasim import cuda_bed, library
 
-OFFLINE = [shutil.which("unshare"), *(["--user", "--map-root-user"] if os.getuid() else []), "--net"]
 HANGS = """
 import pathlib, subprocess, sys, time
 child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True)
@@ -29,7 +27,7 @@ time.sleep(600)
 @pytest.fixture(scope="module")
 def bed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    bed = cuda_bed(folder, "1.32.0").with_simulator(SIM_DEVICES=2)
+    bed = cuda_bed(folder, setups.IN_GPU_REPORT.release).with_simulator(SIM_DEVICES=2)
     bed.python.with_name("nm").symlink_to(shutil.which("nm"))  # the simulator's own need, for CuPy
     bed.variables.update(PATH=str(bed.python.parent), LD_LIBRARY_PATH=str(library()))
     yield bed
@@ -47,7 +45,7 @@ class Report:
 
     def command(self, bed, *options):
         _, *documented = docs.blocks(ROOT / "docs/hardware.md", "sh")[0].split()
-        return [*OFFLINE, bed.python, *documented, "--output", self.path, *options]
+        return [*needs.network_namespace(), bed.python, *documented, "--output", self.path, *options]
 
     def make(self, bed, *options, timeout=gpu_report.SECONDS, **variables):
         result = run(

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support import conda
+from support import conda, needs
 from support.bed import ROOT, SOUND_12, SOUND_13, run
 from support.docs import blocks
 
@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(p for p in (ROOT / "docs").glob("*.md") if 
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
+    needs.programs("git")
     folder = tmp_path_factory.mktemp("clone")
     shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):

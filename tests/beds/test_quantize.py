@@ -15,9 +15,8 @@ import textwrap
 import numpy
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download
 
-from support import conda, networks
+from support import conda, needs, networks
 from support.bed import ROOT, WEBGPU, Bed, snapshot
 from support.docs import blocks
 from support.networks import node, random, value
@@ -558,7 +557,7 @@ def test_calibration_on_webgpu(bed):
 
 
 def test_minilm_from_the_hub_s_cache(bed):
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model = needs.minilm("onnx/model.onnx")
     tokens = (numpy.array([[101, *range(2000 + n, 2000 + 3 * n), 102, 0, 0]]) for n in range(2, 8))
     feeds = ({"input_ids": ids, "attention_mask": numpy.sign(ids), "token_type_ids": 0 * ids} for ids in tokens)
     networks.save_samples(bed.folder / "tokens", feeds)

@@ -4,9 +4,8 @@ import shutil
 import textwrap
 
 import pytest
-from huggingface_hub import hf_hub_download
 
-from support import conda
+from support import conda, needs
 from support.bed import CUDA_11, PLAIN_SCRIPT, ROOT, SOUND_12, WEBGPU, Bed, cut_short, run, snapshot
 from support.docs import blocks
 
@@ -48,7 +47,7 @@ def with_minilm(bed):
         "tokenizer_config.json",
         "special_tokens_map.json",
     ):
-        (bed.folder / "minilm" / name.rpartition("/")[2]).symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", name))
+        (bed.folder / "minilm" / name.rpartition("/")[2]).symlink_to(needs.minilm(name))
     return bed
 
 

@@ -2,10 +2,9 @@
 
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
 
-from support import conda
+from support import conda, needs
 from support.bed import SOUND_13, WEBGPU, cut_short
 
 
@@ -30,7 +29,7 @@ def save_chain(path, *operators):
 def test_minilm_runs_on_the_device_and_matches_the_cpu(bed, release):
     bed.install(f"onnxruntime=={release}")
     assert bed.doctor("--provider", "webgpu")["verdict"] == "proven"
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model = needs.minilm("onnx/model.onnx")
     device, difference, placement = bed.evaluate(f"""
         import numpy, ortkit
         tokens = numpy.array([[101, 7592, 2088, 2003, 1037, 3231, 102]])

@@ -1,5 +1,6 @@
 """A real environment, with the shell and the folder from which a user would work in it."""
 
+import itertools
 import json
 import os
 import re
@@ -20,7 +21,9 @@ SOUND_12 = ["onnxruntime-gpu==1.23.2", *CUDA_12, CUDNN_9_FOR_12]
 SOUND_13 = ["onnxruntime-gpu[cuda]==1.32.0", CUDNN_9_FOR_13]
 WEBGPU = ["onnxruntime==1.32.0", "onnxruntime-ep-webgpu==0.4.0"]
 
-_NOT_INHERITED = re.compile(r"LD_LIBRARY_PATH|PYTHON.*|CUDA_.*|CUDNN_.*|VIRTUAL_ENV|CONDA_PREFIX|NO_COLOR")
+_NOT_INHERITED = re.compile(
+    r"LD_LIBRARY_PATH|LD_PRELOAD|PYTHON.*|(CUDA|CUDNN|TENSORRT|SIM)_.*|VIRTUAL_ENV|CONDA_PREFIX|NO_COLOR"
+)
 PLAIN_SCRIPT = """
 import onnxruntime
 print("providers:", onnxruntime.InferenceSession("model.onnx", providers=["CUDAExecutionProvider"]).get_providers())
@@ -28,10 +31,15 @@ print("providers:", onnxruntime.InferenceSession("model.onnx", providers=["CUDAE
 
 
 def clean_variables():
+    """Return this process's variables, less those that lead to another environment or to a CUDA toolkit."""
     variables = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    path = os.pathsep.join([str(Path(sys.executable).parent), *itertools.filterfalse(_is_toolkit, os.get_exec_path())])
     # The tunable lets wheels up to 1.16 load on glibc 2.41 and later, so that every host gives the same results.
     return {**variables, "PATH": path, "ORT_DISABLE_TELEMETRY": "1", "GLIBC_TUNABLES": "glibc.rtld.execstack=2"}
+
+
+def _is_toolkit(folder):
+    return os.path.exists(os.path.join(folder, "nvcc")) and folder not in os.defpath.split(os.pathsep)
 
 
 def run(*command, variables=None, folder=None, check=False, **options):

@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from support import needs
 from support.bed import run
 
 ADDRESS = "127.0.0.1:6379"
@@ -27,10 +28,10 @@ sys.stdin.read()
 
 class Cluster:
     def __init__(self):
-        as_root = ["--user", "--map-root-user"] if os.getuid() else []
-        command = ["unshare", *as_root, "--net", sys.executable, "-c", _HOLD_THE_NAMESPACE]
+        needs.programs("nsenter")
+        command = [*needs.network_namespace(), sys.executable, "-c", _HOLD_THE_NAMESPACE]
         self._holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        assert self._holder.stdout.readline() == "up\n", "these tests need unshare --net"
+        assert self._holder.stdout.readline() == "up\n"
         as_root = ["--user", "--preserve-credentials"] if os.getuid() else []
         self._enter = ["nsenter", f"--target={self._holder.pid}", *as_root, "--net"]
         self._folder = Path(tempfile.mkdtemp(prefix="ray"))  # short, as it holds sockets

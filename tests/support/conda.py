@@ -11,6 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from support import needs
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ortkit-tests"
 
 
@@ -33,7 +35,10 @@ def prefix(*specs, cuda="13.2"):
 def create(folder, *specs, cuda="13.2"):
     command = [micromamba(), "create", "--quiet", "--yes", "--prefix", folder, "--channel", "conda-forge", *specs]
     with FileLock(CACHE / "packages.lock"):  # two at once can spoil micromamba's cache
-        subprocess.run(command, check=True, timeout=1200, env={**os.environ, "CONDA_OVERRIDE_CUDA": cuda})
+        result = subprocess.run(command, timeout=1200, env={**os.environ, "CONDA_OVERRIDE_CUDA": cuda})
+    if result.returncode:
+        needs.success("conda-forge can't be reached", micromamba(), "search", "--channel", "conda-forge", "zlib")
+    result.check_returncode()
 
 
 @functools.cache

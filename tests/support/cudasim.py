@@ -9,7 +9,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from support import conda
+from support import conda, needs
 from support.bed import CUDA_12, ROOT, Bed, run
 from support.binding import TOOLS
 
@@ -68,6 +68,7 @@ def library():
 
 def cuda_bed(folder, release):
     """Return a new bed on the simulator, with that release of onnxruntime-gpu, PyTorch and CuPy."""
+    needs.programs("nm")  # to redirect CuPy
     runtime = [f"onnxruntime-gpu[cuda]=={release}"]
     if release < "1.27":
         runtime = [f"onnxruntime-gpu=={release}", *CUDA_12]

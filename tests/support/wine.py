@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ortkit.standalone import model
 from ortkit.util.text import decoded
-from support import conda
+from support import conda, needs
 from support.bed import PLAIN_SCRIPT, ROOT, Report, clean_variables, run
 
 PYTHON = r"C:\Python312\python.exe"
@@ -28,10 +28,7 @@ def windows_packages(*specs):
 
 @functools.cache
 def _template():
-    if not shutil.which("wine"):
-        root = ["sudo", "--non-interactive"] if os.getuid() else []
-        run(*root, "apt-get", "update", check=True)
-        run(*root, "apt-get", "install", "--yes", "--no-install-recommends", "wine", "wine64", check=True)
+    needs.programs("wine", "wineserver")
 
     def make(folder):
         run("wine", "winecfg", "-v", "win10", variables=_variables(folder), input="")
