@@ -20,9 +20,9 @@ def commands(facts: Facts, plan: Plan, installer: str | None = None) -> list[str
     """`installer` is `pip` or `uv`; by default, the environment's own."""
     if is_for_conda(facts, plan):
         return list(_with_conda(facts, plan))
-    recipe = _Recipe(facts, installer)
-    steps = [*recipe.removals(plan.remove), *recipe.installs(plan)]
-    if steps and not facts.interpreter.module("pip") and not recipe.uses_uv:
+    tool = _Installer(facts, installer)
+    steps = [*tool.removals(plan.remove), *tool.installs(plan)]
+    if steps and not facts.interpreter.module("pip") and not tool.uses_uv:
         steps.insert(0, cli_lines.command(facts, facts.interpreter.executable, "-m", "ensurepip"))
     return [*steps, *_library_path(facts, plan)]
 
@@ -53,21 +53,21 @@ def _library_path(facts: Facts, plan: Plan) -> Iterator[str]:
 
 def _with_conda(facts: Facts, plan: Plan) -> Iterator[str]:
     """pip never writes over conda's files."""
-    recipe = _Recipe(facts, None)
+    tool = _Installer(facts, None)
     if not any(flavour.installer == "conda" for flavour in facts.flavours):
         yield cli_lines.conda(facts, "--force-reinstall", *(d.name for d in plan.remove if d.installer == "conda"))
         return
-    yield from recipe.removals(found for found in plan.remove if found.installer != "conda")
+    yield from tool.removals(found for found in plan.remove if found.installer != "conda")
     cuda = plan.needs and plan.needs.cuda_major
     build = ("onnxruntime=*=*cuda*", f"cuda-version={cuda}.*") if cuda else ("onnxruntime",)
     yield cli_lines.conda(
         facts, "--force-reinstall", *build, *(w.requirement for w in plan.install if w.name == "numpy")
     )
     if plugins := [wheel.name for wheel in plan.install if "-ep-" in wheel.name]:
-        yield recipe.pip("install", *plugins)
+        yield tool.pip("install", *plugins)
 
 
-class _Recipe:
+class _Installer:
     def __init__(self, facts: Facts, installer: str | None) -> None:
         self._facts = facts
         by_uv = facts.interpreter.made_by_uv or any(found.installer == "uv" for found in facts.distributions)

@@ -46,7 +46,7 @@ def findings(facts: Facts, machine_is_at_fault: bool) -> Iterator[Finding]:
     match = recognise(probe.output)
     if machine_is_at_fault and _is_for_want_of_a_gpu(facts, probe, match):
         return
-    evidence = [row("probe", match.quote)] if match else list(_last_words(probe))
+    evidence = [row("probe", match.quote)] if match else list(_last_errors(probe))
     provider = devices.named(facts.provider).providers[0]
     if probe.ending != "finished" and not (match and match.code not in _MACHINE_CODES):
         message = f"A test of {provider} {probe.error} while {_DOING[probe.stage]}."
@@ -125,7 +125,7 @@ def symptom(facts: Facts) -> str | None:
     if match := recognise(probe.output):
         is_absent = match.code in ("no-device", "no-driver", "driver-too-old") and probe.stage != "run"
         return None if is_absent else row("probe", match.quote)
-    return None if "is not among" in probe.error else [*_last_words(probe)][-1]
+    return None if "is not among" in probe.error else [*_last_errors(probe)][-1]
 
 
 def _unknown(facts: Facts) -> Remedy:
@@ -142,7 +142,7 @@ def _has_no_driver(facts: Facts) -> bool:
     return not driver.library or driver.library.kind == "stub" or not driver.answer or driver.answer.status is None
 
 
-def _last_words(probe: Probe) -> Iterator[str]:
+def _last_errors(probe: Probe) -> Iterator[str]:
     """When a provider fails to load, the exception only says that the CPU was refused: the reason is in the log."""
     said = [gist(line) for line in (*probe.log.splitlines(), probe.error) if not _CONSEQUENCE.search(line)]
     return rows("probe", list(dict.fromkeys(filter(None, said)))[-3:] or [gist(probe.error)])

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ortkit.catalog.releases import Release, releases
-from ortkit.planning import pins as holders
-from ortkit.planning import queries
+from ortkit.planning import pins, queries
 from ortkit.records.facts import Facts
 from ortkit.records.machine import Toolchain
 from ortkit.records.plans import Request
@@ -51,9 +50,9 @@ def notes(facts: Facts, request: Request, toolchain: Toolchain) -> Iterator[str]
         ):
             yield f"CUDA {cuda} can't build for {gpu.label}: use {first} or later."
     for other in catalog.CUDA_MAJORS:
-        pins = holders.pins(facts, catalog.FAMILIES["cudnn"].wheel(other))
-        if pins and cuda and other != major(cuda):
-            yield f"{pins[0].holder.label} is for CUDA {other}: to share a process with it, build with that toolkit."
+        held = pins.pins(facts, catalog.FAMILIES["cudnn"].wheel(other))
+        if held and cuda and other != major(cuda):
+            yield f"{held[0].holder.label} is for CUDA {other}: to share a process with it, build with that toolkit."
     memory = f"{toolchain.memory_bytes / (1 << 30):.0f} GiB are free"
     yield f"Each job can take {_BYTES_PER_JOB >> 30} GiB; {memory}, with {toolchain.processors} processors."
     yield "The unit tests are neither built nor run, since they can run out of GPU memory."
@@ -95,14 +94,14 @@ def commands(facts: Facts, request: Request, toolchain: Toolchain) -> list[str]:
 def _release(request: Request, toolchain: Toolchain) -> Release:
     cuda, cudnn = major(request.cuda or toolchain.cuda), major(request.cudnn or toolchain.cudnn)
 
-    def kinship(release: Release) -> tuple[bool, bool]:
+    def matches(release: Release) -> tuple[bool, bool]:
         needs = release.needs
         return needs.cuda_major == cuda, catalog.cudnn_soname(cudnn, release.system) in (
             *needs.linked,
             *needs.first_use,
         )
 
-    return max((release for release in releases() if not release.avoid), key=kinship)
+    return max((release for release in releases() if not release.avoid), key=matches)
 
 
 def _architectures(facts: Facts) -> list[str]:

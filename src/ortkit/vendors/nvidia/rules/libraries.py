@@ -15,7 +15,7 @@ from ortkit.util.paths import folder_of, name_of
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.planning.selection import is_fit
-from ortkit.vendors.nvidia.rules.library_state import Survey
+from ortkit.vendors.nvidia.rules.library_state import LibraryState
 
 _MISSING_CODES = {"cudnn": "cudnn-missing", "tensorrt": "tensorrt-missing"}
 
@@ -24,68 +24,68 @@ def findings(facts: Facts) -> Iterator[Finding]:
     needs = queries.active_needs(facts)
     if needs is None:
         return
-    survey = Survey(facts, needs)
-    causes = (found for rule in _RULES for found in rule(survey))
+    state = LibraryState(facts, needs)
+    causes = (found for rule in _RULES for found in rule(state))
     cause = None if facts.probe and facts.probe.passed else next(causes, None)
-    cause = cause or next(_damage_that_waits(survey), None)
-    yield from [cause] if cause else (*_rare_operators(survey), *_other_damage(survey))
+    cause = cause or next(_damaged_optional_library(state), None)
+    yield from [cause] if cause else (*_rare_operators(state), *_other_damage(state))
 
 
-def _damaged_wheel(survey: Survey) -> Iterator[Finding]:
+def _damaged_wheel(state: LibraryState) -> Iterator[Finding]:
     """Two cuDNN wheels write the same files, so uninstalling one leaves the other listed and empty."""
-    failing = {lookup.soname for lookup in survey.unresolved if catalog.family_of(lookup.soname)}
-    hits = {lookup.hit.path for lookup in survey.unresolved if lookup.hit}
-    for wheel in survey.facts.distributions:
+    failing = {lookup.soname for lookup in state.unresolved if catalog.family_of(lookup.soname)}
+    hits = {lookup.hit.path for lookup in state.unresolved if lookup.hit}
+    for wheel in state.facts.distributions:
         damage = [
             found
             for found in wheel.damage
-            if name_of(found.path) in failing and (found.path in hits or name_of(found.path) in survey.absent)
+            if name_of(found.path) in failing and (found.path in hits or name_of(found.path) in state.absent)
             if found.kind != "overwritten" or found.path in hits
         ]
         if damage:
             message = f"{wheel.label} is listed as installed, but files of it are missing or damaged."
-            yield _error(survey, "gutted-install", message, damage_rows(damage))
+            yield _error(state, "gutted-install", message, damage_rows(damage))
 
 
-def _damaged_file(survey: Survey) -> Iterator[Finding]:
-    for lookup in survey.unresolved:
+def _damaged_file(state: LibraryState) -> Iterator[Finding]:
+    for lookup in state.unresolved:
         if lookup.hit and catalog.family_of(lookup.soname):
             code = _MISSING_CODES.get(catalog.product_of(lookup.soname) or "", "cuda-lib-missing")
-            evidence = [row("file", f"{lookup.hit.path}: {lookup.hit.detail}"), *survey.found_rows(lookup.soname)]
-            yield _error(survey, code, f"The first {lookup.soname} on the loader's path is damaged.", evidence)
+            evidence = [row("file", f"{lookup.hit.path}: {lookup.hit.detail}"), *state.found_rows(lookup.soname)]
+            yield _error(state, code, f"The first {lookup.soname} on the loader's path is damaged.", evidence)
 
 
-def _linked_under_another_name(survey: Survey) -> Iterator[Finding]:
-    for lookup in survey.lookups:
+def _linked_under_another_name(state: LibraryState) -> Iterator[Finding]:
+    for lookup in state.lookups:
         really = lookup.found_soname
         if really and catalog.soname_major(really) != catalog.soname_major(lookup.soname):
             product = catalog.product_of(lookup.soname)
             code = "tensorrt-missing" if product == "tensorrt" else f"{product}-major-mismatch"
-            message = f"{survey.label} needs {lookup.soname}, but the file of that name is really {really}."
-            if product != "nccl" and survey.is_in_doubt(lookup):
-                yield _error(survey, code, message, [row("found", f"{lookup.path}, by {lookup.attempts[-1].step}")])
+            message = f"{state.label} needs {lookup.soname}, but the file of that name is really {really}."
+            if product != "nccl" and state.is_in_doubt(lookup):
+                yield _error(state, code, message, [row("found", f"{lookup.path}, by {lookup.attempts[-1].step}")])
 
 
-def _cuda_absent(survey: Survey) -> Iterator[Finding]:
-    missing = [soname for soname in survey.absent if catalog.product_of(soname) in ("cuda", "nccl")]
+def _cuda_absent(state: LibraryState) -> Iterator[Finding]:
+    missing = [soname for soname in state.absent if catalog.product_of(soname) in ("cuda", "nccl")]
     if not missing:
         return
-    wanted, cublas = survey.needs.cuda_major, survey.fit_copies("cublas")
+    wanted, cublas = state.needs.cuda_major, state.fit_copies("cublas")
     majors = sorted({copy.cuda_major for copy in cublas if copy.cuda_major})
     if majors and wanted not in majors:
-        message = f"{survey.label} needs CUDA {wanted}, but this environment has CUDA {listing(majors)}."
-        yield _error(survey, "cuda-major-mismatch", message, [*survey.need_rows(), *survey.found_rows("cublas")])
+        message = f"{state.label} needs CUDA {wanted}, but this environment has CUDA {listing(majors)}."
+        yield _error(state, "cuda-major-mismatch", message, [*state.need_rows(), *state.found_rows("cublas")])
     else:
         titles = listing(family.title for family in map(catalog.family_of, missing) if family)
-        message = f"{survey.label} needs CUDA {wanted}, and no usable copy of {titles} was found for it."
-        found = survey.found_rows("cudart", *missing)
-        yield _error(survey, "cuda-lib-missing", message, [*survey.need_rows(), *found])
+        message = f"{state.label} needs CUDA {wanted}, and no usable copy of {titles} was found for it."
+        found = state.found_rows("cudart", *missing)
+        yield _error(state, "cuda-lib-missing", message, [*state.need_rows(), *found])
 
 
-def _missing_symbols(survey: Survey) -> Iterator[Finding]:
-    providers = survey.facts.build.providers if survey.facts.build else ()
-    in_doubt = {lookup.soname for lookup in survey.lookups if survey.is_in_doubt(lookup)}
-    for short in sorted(survey.facts.shortfalls, key=lambda short: short.needed_by not in providers):
+def _missing_symbols(state: LibraryState) -> Iterator[Finding]:
+    providers = state.facts.build.providers if state.facts.build else ()
+    in_doubt = {lookup.soname for lookup in state.lookups if state.is_in_doubt(lookup)}
+    for short in sorted(state.facts.shortfalls, key=lambda short: short.needed_by not in providers):
         if short.soname in in_doubt:
             evidence = [
                 row("needs", f"{short_listing(short.lacks)}, for {short.needed_by}"),
@@ -93,41 +93,41 @@ def _missing_symbols(survey: Survey) -> Iterator[Finding]:
             ]
             if catalog.family_of(name_of(short.needed_by)) or catalog.is_cudnn_part(name_of(short.needed_by)):
                 message = f"{name_of(short.needed_by)} and {short.soname} come from different builds."
-                yield _error(survey, "mixed-cuda-libs", message, evidence)
+                yield _error(state, "mixed-cuda-libs", message, evidence)
             else:
-                message = f"{survey.label} needs a newer {short.soname} than the one that the loader finds."
-                yield _error(survey, "cuda-minor-too-old", message, evidence)
+                message = f"{state.label} needs a newer {short.soname} than the one that the loader finds."
+                yield _error(state, "cuda-minor-too-old", message, evidence)
 
 
-def _cudnn_for_another_cuda(survey: Survey) -> Iterator[Finding]:
-    wanted = survey.needs.cuda_major
-    for copy in survey.facts.copies:
-        would_be_used = copy.reach != "off path" or survey.cudnn in survey.absent
-        if copy.soname == survey.cudnn and would_be_used and wanted and copy.cuda_major not in (None, wanted):
-            if copy.reach != "off path" and _has_a_surer_cause(survey):
+def _cudnn_for_another_cuda(state: LibraryState) -> Iterator[Finding]:
+    wanted = state.needs.cuda_major
+    for copy in state.facts.copies:
+        would_be_used = copy.reach != "off path" or state.cudnn in state.absent
+        if copy.soname == state.cudnn and would_be_used and wanted and copy.cuda_major not in (None, wanted):
+            if copy.reach != "off path" and _has_an_earlier_cause(state):
                 return
-            wheels = [wheel for wheel in survey.facts.distributions if wheel.name.startswith("nvidia-cudnn-cu")]
+            wheels = [wheel for wheel in state.facts.distributions if wheel.name.startswith("nvidia-cudnn-cu")]
             overwritten = [f"{wheel.label}, but its files were overwritten" for wheel in wheels if wheel.damage]
             yield _error(
-                survey,
+                state,
                 "mixed-cuda-libs",
-                f"{survey.label} uses CUDA {wanted}, but the cuDNN here was built for CUDA {copy.cuda_major}.",
-                [*survey.found_rows(copy.soname), *rows("has", overwritten), *survey.holder_rows()],
+                f"{state.label} uses CUDA {wanted}, but the cuDNN here was built for CUDA {copy.cuda_major}.",
+                [*state.found_rows(copy.soname), *rows("has", overwritten), *state.holder_rows()],
             )
 
 
-def _has_a_surer_cause(survey: Survey) -> bool:
+def _has_an_earlier_cause(state: LibraryState) -> bool:
     """Whether the probe can't get as far as trying a cuDNN for another CUDA, which loads and may well work."""
-    facts = survey.facts
-    lacks_tensorrt = any(catalog.product_of(soname) == "tensorrt" for soname in survey.absent)
+    facts = state.facts
+    lacks_tensorrt = any(catalog.product_of(soname) == "tensorrt" for soname in state.absent)
     is_beyond_the_last_gpu = not facts.assumes_hardware and 0 < len(queries.gpus(facts)) <= facts.device_id
     return lacks_tensorrt or is_beyond_the_last_gpu or probe.stopped_by_the_gpu(facts) is not None
 
 
-def _zlibwapi(survey: Survey) -> Iterator[Finding]:
-    absent = [found for found in survey.facts.lookups if found.soname == "zlibwapi.dll" and not found.path]
-    copies = [copy for copy in survey.facts.copies if copy.soname == survey.cudnn]
-    if survey.cudnn in survey.absent:
+def _zlibwapi(state: LibraryState) -> Iterator[Finding]:
+    absent = [found for found in state.facts.lookups if found.soname == "zlibwapi.dll" and not found.path]
+    copies = [copy for copy in state.facts.copies if copy.soname == state.cudnn]
+    if state.cudnn in state.absent:
         cudnn = next((copy for copy in copies if "zlibwapi" in (copy.problem or "")), None)
     else:
         cudnn = next((copy for copy in copies if absent and copy.reach != "off path"), None)
@@ -136,71 +136,73 @@ def _zlibwapi(survey: Survey) -> Iterator[Finding]:
             "zlibwapi-missing",
             f"cuDNN {cudnn.version or 8} lacks the 64-bit zlibwapi.dll, so the first convolution would fail.",
             [
-                *search_rows(survey.facts, absent or survey.unresolved),
-                *survey.found_rows(cudnn.soname),
+                *search_rows(state.facts, absent or state.unresolved),
+                *state.found_rows(cudnn.soname),
                 row("note", _ZLIB_NOTE),
             ],
-            cure(survey.facts),
+            cure(state.facts),
         )
 
 
-def _cudnn_incomplete(survey: Survey) -> Iterator[Finding]:
+def _cudnn_incomplete(state: LibraryState) -> Iterator[Finding]:
     # Windows does not look for the parts beside cuDNN. Where they are whole, only the path is at fault.
-    taken = next(
-        (copy for copy in survey.facts.copies if copy.soname == survey.cudnn and copy.reach != "off path"), None
-    )
-    is_whole = survey.facts.interpreter.system == "windows" and taken and not taken.problem
-    parts = [lookup for lookup in survey.unresolved if catalog.is_cudnn_part(lookup.soname) and not is_whole]
-    beneath = [
+    taken = next((copy for copy in state.facts.copies if copy.soname == state.cudnn and copy.reach != "off path"), None)
+    is_whole = state.facts.interpreter.system == "windows" and taken and not taken.problem
+    parts = [lookup for lookup in state.unresolved if catalog.is_cudnn_part(lookup.soname) and not is_whole]
+    system_libraries = [
         lookup
-        for lookup in survey.facts.lookups
+        for lookup in state.facts.lookups
         if lookup.path is None and lookup.stage == "first use" and not catalog.product_of(lookup.soname)
         if not catalog.is_driver(lookup.soname)
     ]
-    off_path = [copy for copy in survey.facts.copies if copy.soname == survey.cudnn and copy.problem]
-    off_path = off_path if survey.cudnn in survey.absent else []
-    if parts or beneath or off_path:
-        lookups = [*parts, *beneath]
+    off_path = [copy for copy in state.facts.copies if copy.soname == state.cudnn and copy.problem]
+    off_path = off_path if state.cudnn in state.absent else []
+    if parts or system_libraries or off_path:
+        lookups = [*parts, *system_libraries]
         evidence = [
             *rows("needs", (f"{lookup.soname}, for {lookup.needed_by}" for lookup in lookups)),
             *rows("file", (f"{lookup.hit.path}: {lookup.hit.detail}" for lookup in lookups if lookup.hit)),
-            *survey.found_rows(survey.cudnn or "cudnn"),
+            *state.found_rows(state.cudnn or "cudnn"),
         ]
-        remedy = compatibility.system_package(survey.facts, beneath[0].soname) if beneath else cure(survey.facts)
+        remedy = (
+            compatibility.system_package(state.facts, system_libraries[0].soname)
+            if system_libraries
+            else cure(state.facts)
+        )
         message = "A part of cuDNN can't be loaded, so the first convolution would fail."
         yield finding("cudnn-sublibrary-failed", message, evidence, remedy)
 
 
-def _cudnn_parts_differ(survey: Survey) -> Iterator[Finding]:
-    parts = [lookup for lookup in survey.lookups if catalog.is_cudnn_part(lookup.soname) and lookup.version]
+def _cudnn_parts_differ(state: LibraryState) -> Iterator[Finding]:
+    parts = [lookup for lookup in state.lookups if catalog.is_cudnn_part(lookup.soname) and lookup.version]
     if len({lookup.version for lookup in parts}) > 1:
         message = f"The loader takes the parts of cuDNN from releases {listing(lookup.version for lookup in parts)}."
-        yield _error(survey, "mixed-cuda-libs", message, rows("found", (f"{p.path} ({p.version})" for p in parts)))
+        yield _error(state, "mixed-cuda-libs", message, rows("found", (f"{p.path} ({p.version})" for p in parts)))
 
 
-def _product_absent(survey: Survey) -> Iterator[Finding]:
-    for soname in survey.absent:
+def _product_absent(state: LibraryState) -> Iterator[Finding]:
+    for soname in state.absent:
         family = catalog.family_of(soname)
         if family and family.product in _MISSING_CODES:
-            others = [copy for copy in survey.fit_copies(family.name) if copy.soname != soname]
+            others = [copy for copy in state.fit_copies(family.name) if copy.soname != soname]
             majors = listing(catalog.soname_major(copy.soname) for copy in others)
             instead = f"but this environment has {family.title} {majors}" if others else "which is not installed"
-            holders = survey.holder_rows() if family.product == "cudnn" else ()
+            holders = state.holder_rows() if family.product == "cudnn" else ()
             yield _error(
-                survey,
+                state,
                 "cudnn-major-mismatch" if others and family.product == "cudnn" else _MISSING_CODES[family.product],
-                f"{survey.label} needs {family.title} {catalog.soname_major(soname)}, {instead}.",
-                [*survey.need_rows(), *survey.found_rows(family.name), *holders],
+                f"{state.label} needs {family.title} {catalog.soname_major(soname)}, {instead}.",
+                [*state.need_rows(), *state.found_rows(family.name), *holders],
             )
 
 
-def _not_on_path(survey: Survey) -> Iterator[Finding]:
-    if survey.unresolved:
+def _not_on_path(state: LibraryState) -> Iterator[Finding]:
+    if state.unresolved:
         yield _error(
-            survey,
+            state,
             "libs-not-on-path",
-            f"The libraries that {survey.label} needs are installed, but not where the loader looks.",
-            [*survey.need_rows(), *_chosen_rows(survey, survey.unresolved), row("note", _PRELOAD_NOTE)],
+            f"The libraries that {state.label} needs are installed, but not where the loader looks.",
+            [*state.need_rows(), *_chosen_rows(state, state.unresolved), row("note", _PRELOAD_NOTE)],
         )
 
 
@@ -221,55 +223,57 @@ _RULES = (
 )
 
 
-def _damage_that_waits(survey: Survey) -> Iterator[Finding]:
+def _damaged_optional_library(state: LibraryState) -> Iterator[Finding]:
     """A probe can pass without touching such a file, which then kills the first process that does."""
-    for lookup in survey.facts.lookups:
+    for lookup in state.facts.lookups:
         if lookup.stage == "optional" and lookup.hit and not lookup.path and catalog.product_of(lookup.soname):
             code = "cudnn-sublibrary-failed" if catalog.is_cudnn_part(lookup.soname) else "gutted-install"
             message = f"{lookup.soname} is damaged, so an operator that opens it would fail or end the process."
-            yield _error(survey, code, message, [row("file", f"{lookup.hit.path}: {lookup.hit.detail}")])
+            yield _error(state, code, message, [row("file", f"{lookup.hit.path}: {lookup.hit.detail}")])
 
 
-def _other_damage(survey: Survey) -> Iterator[Finding]:
+def _other_damage(state: LibraryState) -> Iterator[Finding]:
     """A file that another wheel has overwritten is that wheel's now, and is judged as a library."""
-    wheels = [wheel for wheel in survey.facts.distributions if wheel.name.startswith(("nvidia-", "tensorrt"))]
+    wheels = [wheel for wheel in state.facts.distributions if wheel.name.startswith(("nvidia-", "tensorrt"))]
     for wheel in wheels:
         if damage := [found for found in wheel.damage if not any(other.intact(found.path) for other in wheels)]:
             code = "package-files-mixed" if all(found.kind == "overwritten" for found in damage) else "gutted-install"
             message = f"Files of {wheel.label} are not as installed, although nothing is known to fail."
-            yield finding(code, message, damage_rows(damage), install_again(survey.facts, wheel), "warning")
+            yield finding(code, message, damage_rows(damage), install_again(state.facts, wheel), "warning")
 
 
-def _rare_operators(survey: Survey) -> Iterator[Finding]:
+def _rare_operators(state: LibraryState) -> Iterator[Finding]:
     """cuFFT and NVRTC serve few operators, so most models run without them."""
-    optional = [lookup for lookup in survey.facts.lookups if lookup.soname in survey.needs.first_use]
+    optional = [lookup for lookup in state.facts.lookups if lookup.soname in state.needs.first_use]
     failing = [lookup for lookup in optional if lookup.stage == "optional" and lookup.path is None]
     if failing:
-        absent = any(lookup.soname in survey.selection.missing for lookup in failing)
+        absent = any(lookup.soname in state.selection.missing for lookup in failing)
         titles = listing(family.title for family in (catalog.family_of(lookup.soname) for lookup in failing) if family)
         yield _error(
-            survey,
+            state,
             "cuda-lib-missing" if absent else "libs-not-on-path",
             f"The loader does not find {titles}. Most models run without, but a few operators would fail.",
             [
                 row("needs", f"{listing(lookup.soname for lookup in failing)}, on first use"),
-                *_chosen_rows(survey, failing),
+                *_chosen_rows(state, failing),
             ],
             "warning",
         )
 
 
-def _chosen_rows(survey: Survey, lookups: Iterable[Lookup]) -> Iterator[str]:
+def _chosen_rows(state: LibraryState, lookups: Iterable[Lookup]) -> Iterator[str]:
     sonames = {lookup.soname for lookup in lookups}
-    chosen = [copy for copy in survey.selection.chosen if copy.soname in sonames and is_fit(copy, None)]
+    chosen = [copy for copy in state.selection.chosen if copy.soname in sonames and is_fit(copy, None)]
     for home in dict.fromkeys(copy.home for copy in chosen):
         folders = {folder_of(copy.path) for copy in chosen if copy.home == home}
         names = listing(copy.soname for copy in chosen if copy.home == home)
         yield row("found", f"{names} in {folders.pop() if len(folders) == 1 else home}")
 
 
-def _error(survey: Survey, code: str, message: str, evidence: Iterable[str], severity: Severity = "error") -> Finding:
-    attempts = (attempt for lookup in survey.unresolved for attempt in lookup.attempts)
+def _error(
+    state: LibraryState, code: str, message: str, evidence: Iterable[str], severity: Severity = "error"
+) -> Finding:
+    attempts = (attempt for lookup in state.unresolved for attempt in lookup.attempts)
     if foreign := [name_of(attempt.path) for attempt in attempts if attempt.outcome == "other architecture"]:
         message += f" What the loader finds as {listing(foreign)} is of the wrong architecture."
-    return finding(code, message, [*evidence, *survey.driver_rows()], cure(survey.facts), severity)
+    return finding(code, message, [*evidence, *state.driver_rows()], cure(state.facts), severity)

@@ -14,7 +14,7 @@ from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.planning.selection import is_fit, select
 
 
-class Survey:
+class LibraryState:
     def __init__(self, facts: Facts, needs: Needs) -> None:
         self.facts, self.needs, self.label = facts, needs, facts.label
         self.cudnn = catalog.of_family("cudnn", (*needs.linked, *needs.first_use))
