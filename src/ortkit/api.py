@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from ortkit.collect.gather import DEFAULT_SECONDS
 from ortkit.collect.options import Assumptions, examine
+from ortkit.diagnosis import judge
 from ortkit.errors import InputError
-from ortkit.logs import explain as explanation
+from ortkit.logs.explain import explain as explain_blocks
 from ortkit.logs.text import BLOCK_BYTES
 from ortkit.records.findings import Finding, Report
-from ortkit.rules import judge
 
 
 def diagnose(
@@ -24,16 +24,16 @@ def diagnose(
     timeout: float = DEFAULT_SECONDS,
     script: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """The report of `ortkit doctor`, whose options these are. Raises `InputError` for a bad argument."""
+    """Returns the report of `ortkit doctor`, whose options these are. Raises `InputError` for a bad argument."""
     assumptions = Assumptions(assume_driver, assume_gpu)
     return judge(assumptions.apply(examine(python, provider, probe, timeout, script)))
 
 
 def explain(text: str | bytes) -> tuple[Finding, ...]:
-    """The findings of `ortkit explain` for a log, root cause first. Raises `InputError` if it is empty or binary."""
+    """Returns the findings for a log, root cause first. Raises `InputError` if it is empty or binary."""
     if not isinstance(text, (str, bytes, bytearray)):
         raise InputError(f"a log is a str or bytes, not {type(text).__name__}")
     blocks = (text[start : start + BLOCK_BYTES] for start in range(0, len(text), BLOCK_BYTES))
-    return explanation.explain(
+    return explain_blocks(
         block.encode(errors="replace") if isinstance(block, str) else bytes(block) for block in blocks
     )

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 import ortkit
 from ortkit.cli import main, render
 from ortkit.collect import facts_file
+from ortkit.diagnosis import judge
 from ortkit.records.codec import decode
 from ortkit.records.facts import Facts
-from ortkit.rules import judge
 from support import recorded
 from support.bed import clean_variables, run
 

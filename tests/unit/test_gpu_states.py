@@ -5,10 +5,9 @@ import pytest
 import ortkit
 from ortkit.catalog.devices import DEVICES
 from ortkit.cli import render
+from ortkit.diagnosis import judge, prescribe
 from ortkit.records.machine import Gpu
 from ortkit.records.plans import Request
-from ortkit.remedies.report_plan import prescribe
-from ortkit.rules import judge
 from ortkit.runtime import failures
 from support.recorded import SOUND, edited
 

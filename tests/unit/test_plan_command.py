@@ -12,6 +12,7 @@ from ortkit.catalog.releases import releases
 from ortkit.cli import main
 from ortkit.records.machine import Gpu
 from ortkit.records.plans import Request
+from ortkit.remedies.shells import POSIX
 from ortkit.vendors.nvidia import source_build
 from ortkit.vendors.nvidia.collect.toolchain import read_toolchain
 from support.bed import ROOT, run
@@ -141,7 +142,7 @@ def test_a_build_from_source_is_for_this_machine_s_toolkit_gpus_and_memory(tmp_p
     assert (toolchain.cuda, toolchain.cudnn) == ("12.4", "9.1")
     assert 0 < toolchain.memory_bytes <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     script = "\n".join(
-        source_build.commands(facts, Request(), toolchain._replace(memory_bytes=13 << 30, processors=32))
+        POSIX.lines(source_build.commands(facts, Request(), toolchain._replace(memory_bytes=13 << 30, processors=32)))
     )
     for words in (
         "--branch v1.26.0",

@@ -2,10 +2,10 @@
 
 import pytest
 
+from ortkit.diagnosis import judge
 from ortkit.logs.scan import recognise
 from ortkit.records.machine import DriverLibrary, Gpu
 from ortkit.remedies.shells import POSIX
-from ortkit.rules import judge
 from support.bed import run
 from support.recorded import SOUND, edited, nothing_installed
 

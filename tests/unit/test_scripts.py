@@ -8,9 +8,9 @@ import pytest
 import update_api_index
 from ortkit.catalog import api
 from ortkit.collect.script.sources import Script
+from ortkit.diagnosis import judge
 from ortkit.errors import InputError
 from ortkit.records.facts import Use
-from ortkit.rules import judge
 from support.recorded import edited
 
 PACKAGE = {

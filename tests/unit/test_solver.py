@@ -9,11 +9,10 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from ortkit.catalog.releases import releases
+from ortkit.diagnosis import judge, prescribe
 from ortkit.records.machine import Gpu
 from ortkit.records.packages import Distribution
 from ortkit.records.plans import Request
-from ortkit.remedies.report_plan import prescribe
-from ortkit.rules import judge
 from ortkit.util.requirements import admits, split
 from ortkit.vendors.nvidia import wheels
 from support.bed import CUDA_12

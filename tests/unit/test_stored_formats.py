@@ -27,9 +27,12 @@ def test_a_renamed_field_counts_as_lost():
     assert lost({"date": "today", "settings": ""}, renamed) == {"/settings": ""}
 
 
-@pytest.mark.parametrize("name", ["sound-cuda-12.json", "windows-off-path.json"])
-def test_facts(name):
-    assert lost(content(name)["facts"], facts_file.load(str(DATA / name))) == {}
+# `in_cmd` was a switch for rendering, and was only ever saved as false.
+@pytest.mark.parametrize(
+    ("name", "retired"), [("sound-cuda-12.json", {}), ("windows-off-path.json", {"/host/in_cmd": False})]
+)
+def test_facts(name, retired):
+    assert lost(content(name)["facts"], facts_file.load(str(DATA / name))) == retired
 
 
 def test_a_journal(tmp_path):

@@ -8,13 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ortkit.collect import facts_file
+from ortkit.diagnosis import judge, prescribe
 from ortkit.native import DamagedBinary
 from ortkit.native.pe import Pe
 from ortkit.records.machine import DriverAnswer, DriverLibrary, Gpu
 from ortkit.records.plans import Request
-from ortkit.remedies.report_plan import prescribe
 from ortkit.remedies.shells import CMD
-from ortkit.rules import judge
 from ortkit.util.text import decoded
 from ortkit.vendors.nvidia import catalog
 from support.bed import ROOT

@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _print_report(facts: Facts, options: argparse.Namespace) -> int:
     from ortkit.cli import render
-    from ortkit.rules import judge
+    from ortkit.diagnosis import judge
 
     report = judge(facts)
     if options.json:

@@ -11,7 +11,7 @@ from ortkit.cli.fix_terminal import Terminal
 from ortkit.collect.options import Assumptions
 from ortkit.fix import workflow
 from ortkit.fix.manifest import Bundle
-from ortkit.remedies import commands
+from ortkit.remedies import commands, shells
 from ortkit.util import signals
 
 
@@ -51,5 +51,6 @@ def _document(result: workflow.FixResult | workflow.UndoResult) -> dict[str, obj
     document: dict[str, object] = {"schema": 1, "changed": result.changed, "notes": result.notes}
     if result.diagnosis:
         facts, plan, report = result.diagnosis
-        document.update(report.as_dict(), plan=plan_report.document(plan, commands.commands(facts, plan)))
+        lines = shells.of(facts).lines(commands.for_plan(facts, plan))
+        document.update(report.as_dict(), plan=plan_report.document(plan, lines))
     return document

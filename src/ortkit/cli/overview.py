@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from ortkit.logs.text import gist
 from ortkit.planning import queries
+from ortkit.records.evidence import row
 from ortkit.records.facts import Facts
-from ortkit.rules.evidence import row
 from ortkit.util.paths import name_of
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog

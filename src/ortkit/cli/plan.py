@@ -7,14 +7,15 @@ import json
 from collections.abc import Iterator
 
 from ortkit.cli import arguments, plan_files, plan_report
+from ortkit.diagnosis import prescribe
 from ortkit.errors import InputError
 from ortkit.fix import notes
 from ortkit.planning.synthetic_facts import UNKNOWN_SITE
 from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
-from ortkit.remedies import cli_lines, commands, shells
-from ortkit.remedies.report_plan import plan_for, prescribe
+from ortkit.remedies import commands, shells
+from ortkit.remedies.packages import Planner
 from ortkit.vendors.nvidia import source_build
 from ortkit.vendors.nvidia.collect.toolchain import read_toolchain
 
@@ -37,49 +38,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     facts, request = arguments.machine(options)
-    kind, facts = options.format, cli_lines.in_cmd(facts) if options.cmd else facts
+    kind, shell = options.format, shells.of(facts, options.cmd)
     if kind == "dockerfile" and facts.interpreter.system != "linux":
         raise InputError(f"--format {kind} is for Linux, not {facts.interpreter.platform}")
     plan = choose(facts, request._replace(portable=kind == "dockerfile"))
-    lines = commands.commands(facts, plan, kind if kind in ("pip", "uv") else None)
+    lines = shell.lines(commands.for_plan(facts, plan, kind if kind in ("pip", "uv") else None))
     body = list(plan_files.FILES[kind](facts, plan, request)) if kind in plan_files.FILES and plan.feasible else lines
     if kind == "source":
         toolchain = read_toolchain(facts, request.cuda)
         plan = plan._replace(reasons=tuple(source_build.notes(facts, request, toolchain)))
-        body = lines = source_build.commands(facts, request, toolchain)
+        body = lines = shell.lines(source_build.commands(facts, request, toolchain))
     if options.json:
         file = {"text": plan_report.text(body) + "\n"} if kind in plan_files.FILES and plan.feasible else {}
         print(json.dumps({**plan_report.document(plan, lines), **file}, indent=2))
     elif kind:
-        comment = "#" if kind in plan_files.FILES else cli_lines.of(facts).comment
+        comment = "#" if kind in plan_files.FILES else shell.comment
         lead = [] if body else [next(plan_report.summary(facts, plan))]
         print(plan_report.text([*(f"{comment} {line}" for line in (*lead, *plan.reasons)), *body]))
     else:
-        print(plan_report.text([*plan_report.summary(facts, plan), *_instructions(facts, plan, request, lines)]))
+        instructions = _instructions(facts, plan, request, options.cmd) if lines else ()
+        print(plan_report.text([*plan_report.summary(facts, plan), *instructions]))
     return 0 if plan.feasible or (kind == "source" and not options.json) else 1
 
 
 def choose(facts: Facts, request: Request) -> Plan:
     if facts.interpreter.site != UNKNOWN_SITE:
         return prescribe(facts, request).plan
-    plan = plan_for(facts, request)
+    plan = Planner(facts).solve_or_explain(request)
     needs_preload = facts.interpreter.system == "windows" and plan.libraries
     return plan._replace(reasons=(*plan.reasons, _ON_WINDOWS)) if needs_preload else plan
 
 
-def _instructions(facts: Facts, plan: Plan, request: Request, lines: list[str]) -> Iterator[str]:
-    if not lines:
-        return
+def _instructions(facts: Facts, plan: Plan, request: Request, cmd: bool) -> Iterator[str]:
     yield ""
     if plan.install:
         yield f"Download: {plan_report.download_size(plan)}."
     is_here = facts.interpreter.site != UNKNOWN_SITE
-    if is_here and (other_way := notes.by_hand(facts, plan)):
+    if is_here and (other_way := notes.by_hand(facts, plan, cmd)):
         yield from other_way
     elif is_here and not (request.cuda or request.cudnn):
         yield "To carry it out, so that it lasts and can be undone, run:"
         feed = ("--feed", request.feed) if request.feed else ()
-        yield from shells.shown(facts, steps.fix(facts, *feed))
+        yield from shells.shown(facts, steps.fix(facts, *feed), cmd=cmd)
         yield "--format pip and --format uv give the commands for doing it by hand."
     else:
-        yield from ("To carry it out, run:", *cli_lines.shown(facts, lambda there: commands.commands(there, plan)))
+        yield from ("To carry it out, run:", *shells.shown(facts, *commands.for_plan(facts, plan), cmd=cmd))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ortkit.catalog.providers import device_named
 from ortkit.cluster.collect import RayNode
+from ortkit.diagnosis import judge
 from ortkit.records.findings import Finding, Report
-from ortkit.rules import judge
 
 UNKNOWN, CPU_ONLY = "unknown", "cpu-only"
 _WORST_FIRST = ("broken", UNKNOWN, "no-gpu", "ready", "proven", CPU_ONLY)

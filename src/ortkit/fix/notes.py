@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-import ortkit.rules  # noqa: F401  (must come before remedies.packages, which it imports in a cycle)
 from ortkit.collect.repairs import constraints_url, settings_path
 from ortkit.fix import pip_settings, projects
 from ortkit.fix.support_files import SupportFiles
@@ -14,16 +13,18 @@ from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.findings import for_both_shells
 from ortkit.records.plans import Plan, Request
-from ortkit.remedies import cli_lines, packages, shells
+from ortkit.remedies import packages, shells
 from ortkit.vendors.nvidia import catalog
 
 _NOTEBOOK_VARIABLES = ("JPY_PARENT_PID", "JPY_SESSION_NAME", "KAGGLE_KERNEL_RUN_TYPE", "DATABRICKS_RUNTIME_VERSION")
 
 
-def by_hand(facts: Facts, plan: Plan) -> list[str]:
+def by_hand(facts: Facts, plan: Plan, cmd: bool = False) -> list[str]:
     """Returns the advice and its command if `fix` may not apply the plan, and else nothing."""
-    remedy, for_cmd = (packages.by_hand(there, plan) for there in (facts, cli_lines.in_cmd(facts)))
-    return [remedy.advice, *for_both_shells([remedy.command], [for_cmd.command])] if remedy and for_cmd else []
+    if (remedy := packages.by_hand(facts, plan)) is None:
+        return []
+    line, for_cmd = (shells.of(facts, in_cmd).line(*remedy.steps) for in_cmd in (cmd, True))
+    return [remedy.advice, *for_both_shells([line], [for_cmd])]
 
 
 def persistence_warnings(facts: Facts, plan: Plan, support: SupportFiles) -> Iterator[str]:

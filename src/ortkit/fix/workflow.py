@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from ortkit.collect.options import Assumptions, examine, examine_for_planning, introduce
+from ortkit.diagnosis import judge, prescribe
 from ortkit.errors import InputError
 from ortkit.fix import locking, notes
 from ortkit.fix.journal import Journal
@@ -18,8 +19,6 @@ from ortkit.records.facts import Facts
 from ortkit.records.findings import Report
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Plan, Request
-from ortkit.remedies.report_plan import prescribe
-from ortkit.rules import judge
 
 
 class Options(NamedTuple):

@@ -13,7 +13,7 @@ Verdict = Literal["proven", "ready", "no-gpu", "broken"]
 
 
 def for_both_shells(commands: Sequence[str], for_cmd: Sequence[str]) -> list[str]:
-    """Indented, and labelled if PowerShell's differ from cmd's."""
+    """Returns the commands indented, and labelled if PowerShell's differ from cmd's."""
     if list(commands) == list(for_cmd):
         return [f"  {command}" for command in commands]
     return [
@@ -66,5 +66,5 @@ class Report:
         return self.verdict in ("proven", "ready")
 
     def as_dict(self) -> dict[str, Any]:
-        """The document that `ortkit doctor --json` prints."""
+        """Returns the document that `ortkit doctor --json` prints."""
         return {"schema": 1, **vars(self), "findings": [finding.as_dict() for finding in self.findings]}

@@ -40,8 +40,6 @@ class Host(NamedTuple):
     visible_devices: Optional[str] = None
     ortkit: tuple[str, ...] = ("ortkit",)
     """The words that start ortkit in this shell."""
-    in_cmd: bool = False
-    """Whether commands for Windows are to be written for cmd, and not for PowerShell."""
 
     @property
     def hides_gpus(self) -> bool:

@@ -53,7 +53,14 @@ class Activate(NamedTuple):
     environment: str
 
 
-Step = Union[Run, Ortkit, SetVariable, PrependToVariable, Move, RemoveFolders, CopyInto, Activate, str]
+class Template(NamedTuple):
+    """A line in the syntax of a POSIX shell, with `{}` for each word that needs quoting."""
+
+    line: str
+    words: Sequence[str]
+
+
+Step = Union[Run, Ortkit, Template, SetVariable, PrependToVariable, Move, RemoveFolders, CopyInto, Activate, str]
 """A `str` is shown as it is, so it must be right in every shell that it can reach."""
 
 

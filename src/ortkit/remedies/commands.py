@@ -1,30 +1,33 @@
-"""A `Plan` as the commands that carry it out by hand."""
+"""Turns a `Plan` into the steps that carry it out by hand."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from ortkit.catalog.providers import PLUGINS
 from ortkit.planning import pins
 from ortkit.planning.synthetic_facts import UNKNOWN_SITE
+from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Distribution
 from ortkit.records.plans import Plan
-from ortkit.remedies import cli_lines
+from ortkit.records.steps import Step
 from ortkit.remedies.shells import POSIX
 from ortkit.util import paths
+from ortkit.vendors.nvidia import remedies
 
 _ASK_FOR_SITE = 'import sysconfig; print(sysconfig.get_path("platlib"))'
 
 
-def commands(facts: Facts, plan: Plan, installer: str | None = None) -> list[str]:
-    """`installer` is `pip` or `uv`; by default, the environment's own."""
+def for_plan(facts: Facts, plan: Plan, installer: str | None = None) -> list[Step]:
+    """Returns the steps that carry out a plan. `installer` is `pip` or `uv`; by default, the environment's own."""
     if is_for_conda(facts, plan):
         return list(_with_conda(facts, plan))
     tool = _Installer(facts, installer)
-    steps = [*tool.removals(plan.remove), *tool.installs(plan)]
-    if steps and not facts.interpreter.module("pip") and not tool.uses_uv:
-        steps.insert(0, cli_lines.command(facts, facts.interpreter.executable, "-m", "ensurepip"))
-    return [*steps, *_library_path(facts, plan)]
+    changes = [*tool.removals(plan.remove), *tool.installs(plan)]
+    if changes and not facts.interpreter.module("pip") and not tool.uses_uv:
+        changes.insert(0, steps.run(facts.interpreter.executable, "-m", "ensurepip"))
+    return [*changes, *_library_path(facts, plan)]
 
 
 def is_for_conda(facts: Facts, plan: Plan) -> bool:
@@ -36,34 +39,31 @@ def is_target_folder(facts: Facts, location: str) -> bool:
 
 
 def default_index_requirements(plan: Plan) -> list[str]:
-    """A wheel from the feed is installed with --no-deps, so its own requirements are among these."""
+    """Returns what to install from the default index, with the requirements of a wheel that comes from the feed."""
     planned = {wheel.name for wheel in plan.install}
     from_feed = any(wheel.feed for wheel in plan.install)
     dependencies = [line for line in plan.requires if from_feed and pins.split(line)[0] not in planned]
     return [*(wheel.requirement for wheel in plan.install if not wheel.feed), *dependencies]
 
 
-def _library_path(facts: Facts, plan: Plan) -> Iterator[str]:
+def _library_path(facts: Facts, plan: Plan) -> Iterator[Step]:
     if plan.folders and plan.location != UNKNOWN_SITE:
-        yield cli_lines.put_first_on_path(facts, plan.folders)
+        yield steps.put_first_on_path(facts, plan.folders)
     elif plan.folders and facts.interpreter.system == "linux":
         yield f'SITE="$({POSIX.command("python", "-c", _ASK_FOR_SITE)})"'
         yield f'export LD_LIBRARY_PATH="{":".join(plan.folders)}"{POSIX.rest_of("LD_LIBRARY_PATH", ":")}'
 
 
-def _with_conda(facts: Facts, plan: Plan) -> Iterator[str]:
-    """pip never writes over conda's files."""
+def _with_conda(facts: Facts, plan: Plan) -> Iterator[Step]:
+    """Yields the steps for an environment of conda's, whose files pip must never write over."""
     tool = _Installer(facts, None)
     if not any(flavour.installer == "conda" for flavour in facts.flavours):
-        yield cli_lines.conda(facts, "--force-reinstall", *(d.name for d in plan.remove if d.installer == "conda"))
+        yield steps.conda(facts, "--force-reinstall", *(d.name for d in plan.remove if d.installer == "conda"))
         return
     yield from tool.removals(found for found in plan.remove if found.installer != "conda")
-    cuda = plan.needs and plan.needs.cuda_major
-    build = ("onnxruntime=*=*cuda*", f"cuda-version={cuda}.*") if cuda else ("onnxruntime",)
-    yield cli_lines.conda(
-        facts, "--force-reinstall", *build, *(w.requirement for w in plan.install if w.name == "numpy")
-    )
-    if plugins := [wheel.name for wheel in plan.install if "-ep-" in wheel.name]:
+    build = remedies.conda_specs(plan) or ("onnxruntime",)
+    yield steps.conda(facts, "--force-reinstall", *build, *(w.requirement for w in plan.install if w.name == "numpy"))
+    if plugins := [wheel.name for wheel in plan.install if wheel.name in PLUGINS]:
         yield tool.pip("install", *plugins)
 
 
@@ -73,7 +73,7 @@ class _Installer:
         by_uv = facts.interpreter.made_by_uv or any(found.installer == "uv" for found in facts.distributions)
         self.uses_uv = installer == "uv" if installer else by_uv and not facts.interpreter.module("pip")
 
-    def removals(self, distributions: Iterable[Distribution]) -> Iterator[str]:
+    def removals(self, distributions: Iterable[Distribution]) -> Iterator[Step]:
         by_location: dict[str, list[Distribution]] = {}
         for distribution in distributions:
             by_location.setdefault(distribution.location, []).append(distribution)
@@ -83,20 +83,19 @@ class _Installer:
             has_no_record = any(distribution.flavour and not distribution.binaries for distribution in found)
             if is_target_folder(self._facts, location) or len(set(names)) < len(names) or has_no_record:
                 package = [paths.join(location, "onnxruntime")] if any(d.flavour for d in found) else []
-                yield cli_lines.of(self._facts).remove_folders(
-                    [*package, *(distribution.metadata for distribution in found)]
-                )
+                yield steps.RemoveFolders([*package, *(distribution.metadata for distribution in found)])
             else:
                 yield self.pip("uninstall", *(() if self.uses_uv else ("-y",)), *names)
 
-    def installs(self, plan: Plan) -> Iterator[str]:
+    def installs(self, plan: Plan) -> Iterator[Step]:
         options: list[str] = []
         requirements = default_index_requirements(plan)
         if any(damage.kind == "cut short" for distribution in plan.remove for damage in distribution.damage):
             options.append("--no-cache-dir")  # uv links files to its cache, so that copy may be cut too
         if is_target_folder(self._facts, plan.location):
             options += ["--upgrade", "--target", plan.location]
-            requirements += self._neighbours(plan) if any(r.startswith("nvidia-") for r in requirements) else []
+            if any(requirement.startswith(remedies.WHEEL_PREFIX) for requirement in requirements):
+                requirements += self._neighbours(plan)
         elif plan.location == self._facts.interpreter.user_site:
             options.append("--user")
         if requirements:
@@ -106,17 +105,19 @@ class _Installer:
                 # With --extra-index-url the installer could take either build: they share a name and a version.
                 yield self.pip("install", *options, "--no-deps", "--index-url", wheel.feed, wheel.requirement)
 
-    def pip(self, verb: str, *words: str) -> str:
+    def pip(self, verb: str, *words: str) -> Step:
         here = self._facts.interpreter
         target = () if here.site == UNKNOWN_SITE else ("--python", here.executable)
         start = ("uv", "pip", verb, *target) if self.uses_uv else (here.executable, "-m", "pip", verb)
-        return cli_lines.command(self._facts, *start, *words)
+        return steps.run(*start, *words)
 
     def _neighbours(self, plan: Plan) -> list[str]:
-        """`pip install --target` replaces the whole `nvidia` folder, so the wheels that share it are named again."""
+        """Returns the wheels to name again, since `pip install --target` replaces the whole folder that they share."""
         return [
             f"{found.name}=={found.version}"
             for found in self._facts.distributions
-            if found.location == plan.location and found.name.startswith("nvidia-") and found not in plan.remove
+            if found.location == plan.location
+            and found.name.startswith(remedies.WHEEL_PREFIX)
+            and found not in plan.remove
             if all(wheel.name != found.name for wheel in plan.install)
         ]

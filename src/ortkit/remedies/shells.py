@@ -6,7 +6,8 @@ import os
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from ortkit.records import steps
@@ -40,6 +41,8 @@ class Dialect(ABC):
             return self.command(*step.words)
         if isinstance(step, steps.Ortkit):
             return self.command(*step.wrapper, *(LAUNCHER.get() or step.launcher), *step.arguments)
+        if isinstance(step, steps.Template):
+            return step.line.format(*map(self.quote, step.words))
         if isinstance(step, steps.SetVariable):
             return self.assign(*step)
         if isinstance(step, steps.PrependToVariable):
@@ -195,9 +198,19 @@ def of(facts: Facts | None, cmd: bool = False) -> Dialect:
     return CMD if cmd else POWERSHELL
 
 
-def shown(facts: Facts, *commands: Step) -> list[str]:
-    """Returns indented commands for a person to paste. On Windows, those for cmd follow if they differ."""
-    return for_both_shells(of(facts).lines(commands), of(facts, cmd=True).lines(commands))
+@contextmanager
+def launched_as(words: Sequence[str]) -> Iterator[None]:
+    """Has the commands that are written meanwhile start ortkit with these words."""
+    token = LAUNCHER.set(words)
+    try:
+        yield
+    finally:
+        LAUNCHER.reset(token)
+
+
+def shown(facts: Facts, *commands: Step, cmd: bool = False) -> list[str]:
+    """Returns indented commands to paste. On Windows, those for cmd follow if they differ, or stand alone."""
+    return for_both_shells(of(facts, cmd).lines(commands), of(facts, cmd=True).lines(commands))
 
 
 def finding(problem: Problem, remedy: Remedy, facts: Facts | None = None) -> Finding:

@@ -1,51 +1,57 @@
-"""Pure rules from `Facts` to a `Report`."""
+"""Pure rules from `Facts` to problems. They plan nothing, and write no command for a shell."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
 
+from ortkit.catalog import codes
+from ortkit.planning import queries
 from ortkit.records.facts import Facts
-from ortkit.records.findings import Finding, Report, Verdict
-from ortkit.remedies import cli_lines
-from ortkit.rules import packages, probe, scripts
+from ortkit.records.findings import Verdict
+from ortkit.records.problems import Problem
+from ortkit.rules import compatibility, fix_state, installation, probe, scripts, windows
 from ortkit.vendors.nvidia.rules import driver, gpus, libraries
 
-
-def judge(facts: Facts) -> Report:
-    report = _judge(facts)
-    if facts.interpreter.system != "windows":
-        return report
-    pairs = zip(report.findings, _judge(cli_lines.in_cmd(facts)).findings)
-    both = (ours if ours.remedy == cmd.remedy else replace(ours, remedy_for_cmd=cmd.remedy) for ours, cmd in pairs)
-    return replace(report, findings=tuple(both))
+# From cause to consequence, as within each module: the first error ends the search.
+_PACKAGE_RULES = (fix_state.unfinished_fix, *installation.RULES, *windows.RULES, *compatibility.RULES, *fix_state.RULES)
 
 
-def _judge(facts: Facts) -> Report:
-    """Each group of rules names at most one cause, so that consequences never stand beside it."""
+def evaluate(facts: Facts) -> tuple[Verdict, list[Problem]]:
+    """Returns the verdict and the problems, root cause first.
+
+    Each group of rules names at most one cause, so that consequences never stand beside it.
+    """
     environment = [
-        *scripts.findings(facts),
-        *packages.findings(facts),
-        *libraries.findings(facts),
-        *gpus.findings(facts),
+        *scripts.problems(facts),
+        *_package_problems(facts),
+        *libraries.problems(facts),
+        *gpus.problems(facts),
     ]
-    machine = list(driver.findings(facts))
-    blockers = [] if facts.assumes_hardware else [finding for finding in machine if finding.severity == "warning"]
-    errors = [finding for finding in (*environment, *machine) if finding.severity == "error"]
+    machine = list(driver.problems(facts))
+    blockers = [] if facts.assumes_hardware else [found for found in machine if found.severity == "warning"]
+    errors = [found for found in (*environment, *machine) if found.severity == "error"]
     if not errors:
-        errors = list(probe.findings(facts, machine_is_at_fault=bool(blockers) or facts.assumes_hardware))
+        errors = list(probe.problems(facts, machine_is_at_fault=bool(blockers) or facts.assumes_hardware))
         if errors and errors[0].severity != "error":
             errors, blockers = [], errors
-    else:
-        errors[0] = errors[0] if errors[0].code == "api-missing" else _with_symptom(errors[0], facts)
-    notes = [finding for finding in (*machine, *environment) if finding not in blockers and finding.severity != "error"]
-    notes.sort(key=lambda finding: finding.severity == "info")
+    elif errors[0].kind is not codes.API_MISSING and (symptom := probe.symptom(facts)):
+        errors[0].evidence += (symptom,)  # what the probe met follows from that cause
+    notes = [found for found in (*machine, *environment) if found not in blockers and found.severity != "error"]
+    notes.sort(key=lambda found: found.severity == "info")
 
     proven = facts.probe is not None and facts.probe.passed and not facts.assumes_hardware
     verdict: Verdict = "broken" if errors else "no-gpu" if blockers else "proven" if proven else "ready"
-    return Report(verdict, (*errors, *blockers, *notes), facts.interpreter.executable, facts.provider)
+    return verdict, [*errors, *blockers, *notes]
 
 
-def _with_symptom(cause: Finding, facts: Facts) -> Finding:
-    """What the probe met is a consequence, and so evidence, unless it only found the GPU absent."""
-    symptom = probe.symptom(facts)
-    return replace(cause, evidence=(*cause.evidence, symptom)) if symptom else cause
+def _package_problems(facts: Facts) -> Iterator[Problem]:
+    """Yields the problems of the `onnxruntime` package. Once the probe has loaded its provider, none is an error."""
+    tried = facts.probe
+    is_loaded = tried is not None and (tried.passed or (tried.provider_loaded and tried.ending == "finished"))
+    for rule in _PACKAGE_RULES:
+        for found in rule(facts):
+            if found.severity == "error" and is_loaded and queries.offers_provider(facts):
+                found.severity = "warning"
+            yield found
+            if found.severity == "error":
+                return

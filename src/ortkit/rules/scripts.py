@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from ortkit.catalog import api, devices
+from ortkit.catalog import api, codes
 from ortkit.catalog.api import Lifetime
+from ortkit.catalog.providers import device_named
 from ortkit.catalog.releases import releases
-from ortkit.planning import candidates, queries
-from ortkit.planning.solver import solve
+from ortkit.planning import queries
+from ortkit.records import steps
+from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts
-from ortkit.records.findings import Finding
-from ortkit.records.plans import Plan, Request, Wheel
-from ortkit.remedies import cli_lines, commands
-from ortkit.rules.evidence import Remedy, finding, row, rows
+from ortkit.records.problems import ChangeRelease, Intent, Problem, Remedy
 from ortkit.util.text import listing
 
 _IN_COMPAT = tuple(
@@ -21,19 +20,18 @@ _IN_COMPAT = tuple(
 )
 
 
-def findings(facts: Facts) -> Iterator[Finding]:
+def problems(facts: Facts) -> Iterator[Problem]:
     yield from _missing_names(facts)
     is_gpu_build = queries.offers_provider(facts) and facts.provider != "cpu"
     if facts.bare_sessions and is_gpu_build:
-        yield finding(
-            "providers-not-specified",
+        yield Problem(
+            codes.PROVIDERS_NOT_SPECIFIED,
             f"A session is made with no `providers`, so {facts.label} would run it on the CPU, or raise.",
             rows("at", facts.bare_sessions),
             Remedy(
-                f"Pass providers=['{devices.named(facts.provider).providers[0]}'], or use ortkit.Session. Then run:",
-                cli_lines.doctor(facts, facts.script or ""),
+                f"Pass providers=['{device_named(facts.provider).provider}'], or use ortkit.Session. Then run:",
+                steps.doctor(facts, facts.script or ""),
             ),
-            "warning",
         )
 
 
@@ -52,7 +50,7 @@ def any_release_with(lifetime: Lifetime) -> Remedy:
     return Remedy(advice, f'pip install "onnxruntime-gpu{bounds}"')
 
 
-def _missing_names(facts: Facts) -> Iterator[Finding]:
+def _missing_names(facts: Facts) -> Iterator[Problem]:
     names = list(dict.fromkeys(use.name for use in facts.missing_names))
     if not names or facts.build is None:
         return
@@ -70,29 +68,12 @@ def _missing_names(facts: Facts) -> Iterator[Finding]:
     ]
     short = listing(name.rpartition(".")[2] for name in names[:3]) + (", and more" if names[3:] else "")
     message = f"The script uses {short}, which {facts.label} does not have."
-    yield finding("api-missing", message, evidence, _another_release(facts, list(known.values())))
+    yield Problem(codes.API_MISSING, message, evidence, _another_release(facts, known.values()))
 
 
-def _another_release(facts: Facts, lifetimes: list[Lifetime]) -> Remedy:
-    again = cli_lines.doctor(facts, facts.script or "")
+def _another_release(facts: Facts, lifetimes: Collection[Lifetime]) -> Intent:
     if not lifetimes:
-        return Remedy("Check the spelling: the name may also be newer than any release. To check again, run:", again)
-    versions = list(dict.fromkeys(release.version for release in releases()))
-    lacking = [version for version in versions if not all(span.covers(version) for span in lifetimes)]
-    active = facts.active_flavour
-    if active and active.name != candidates.GPU_WHEEL and not devices.named(facts.provider).libraries:
-        having = [
-            v for v in versions if v not in lacking and any(r.version == v for r in candidates.for_this_python(facts))
-        ]
-        wheel = Wheel(active.name, having[0]) if having else None
-        plan = Plan(active.location, wheel, install=(wheel,) if wheel else ())
-    else:
-        plan = solve(facts, Request(exclude=(*lacking, (facts.build and facts.build.version) or "")))
-    if plan.runtime is None:
-        return Remedy("No release that has it can work here, so take another of the ways above. Then run:", again)
-    # What keeps the CPU wheel out, and has the libraries found, is for `fix` to set up.
-    steps = commands.commands(facts, plan._replace(folders=()))
-    steps += [cli_lines.fix(facts)] if plan.libraries else []
-    return Remedy(
-        f"To move to {plan.runtime.label}, which has it and fits here, run:", cli_lines.of(facts).chain(steps)
-    )
+        advice = "Check the spelling: the name may also be newer than any release. To check again, run:"
+        return Remedy(advice, steps.doctor(facts, facts.script or ""))
+    versions = dict.fromkeys(release.version for release in releases())
+    return ChangeRelease(tuple(version for version in versions if not all(span.covers(version) for span in lifetimes)))

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from ortkit.catalog.releases import Release, releases
 from ortkit.planning import pins, queries
+from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.machine import Toolchain
 from ortkit.records.plans import Request
-from ortkit.remedies import cli_lines
 from ortkit.util import paths
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
@@ -29,6 +29,7 @@ _PACKAGES = ("cmake", "psutil", "setuptools", "wheel", "coloredlogs", "flatbuffe
 
 
 def notes(facts: Facts, request: Request, toolchain: Toolchain) -> Iterator[str]:
+    """Yields what to know before the build, such as what the toolchain lacks."""
     cuda = request.cuda or toolchain.cuda
     yield f"{_release(request, toolchain).version} is the newest release{f' for CUDA {major(cuda)}' if cuda else ''}."
     if not toolchain.cuda_home:
@@ -43,11 +44,8 @@ def notes(facts: Facts, request: Request, toolchain: Toolchain) -> Iterator[str]
     for gpu in queries.gpus(facts):
         if () < numbers(gpu.capability) < numbers(oldest):
             yield f"CUDA {major(cuda)} can't build for {gpu.label}: use an older toolkit."
-        if (
-            ()
-            < numbers(cuda)[:2]
-            < numbers(first := catalog.first_release_for("cuda", gpu.capability or ""))[: len(numbers(cuda))]
-        ):
+        first = catalog.first_release_for("cuda", gpu.capability or "")
+        if cuda and () < numbers(cuda)[:2] < numbers(first)[: len(numbers(cuda))]:
             yield f"CUDA {cuda} can't build for {gpu.label}: use {first} or later."
     for other in catalog.CUDA_MAJORS:
         held = pins.pins(facts, catalog.FAMILIES["cudnn"].wheel(other))
@@ -58,7 +56,8 @@ def notes(facts: Facts, request: Request, toolchain: Toolchain) -> Iterator[str]
     yield "The unit tests are neither built nor run, since they can run out of GPU memory."
 
 
-def commands(facts: Facts, request: Request, toolchain: Toolchain) -> list[str]:
+def commands(facts: Facts, request: Request, toolchain: Toolchain) -> list[steps.Step]:
+    """Returns the steps that fetch the source, build a wheel and install it."""
     here = facts.interpreter
     script, usual_home, wheels = _LAYOUTS[here.system]
     cuda_home = toolchain.cuda_home or usual_home.format(
@@ -77,17 +76,15 @@ def commands(facts: Facts, request: Request, toolchain: Toolchain) -> list[str]:
     tag, source = f"v{_release(request, toolchain).version}", "https://github.com/microsoft/onnxruntime"
     pip, folder = (here.executable, "-m", "pip"), paths.folder_of(here.executable)
     return [
-        cli_lines.command(
-            facts, "git", "clone", "--recursive", "--depth", "1", "--branch", tag, source, "onnxruntime-source"
-        ),
+        steps.run("git", "clone", "--recursive", "--depth", "1", "--branch", tag, source, "onnxruntime-source"),
         "cd onnxruntime-source",
-        *([] if here.module("pip") else [cli_lines.command(facts, here.executable, "-m", "ensurepip")]),
-        cli_lines.command(facts, *pip, "install", *_PACKAGES),
+        *([] if here.module("pip") else [steps.run(here.executable, "-m", "ensurepip")]),
+        steps.run(*pip, "install", *_PACKAGES),
         # The script runs the first Python on the path, and makes the wheel for that one.
-        *([cli_lines.of(facts).prepend("PATH", folder, here.path_separator)] if folder else []),
-        cli_lines.command(facts, *build),
-        cli_lines.command(facts, *pip, "uninstall", "-y", "onnxruntime", "onnxruntime-gpu"),
-        cli_lines.command(facts, *pip, "install", "--no-index", "--no-deps", "--find-links", wheels, "onnxruntime-gpu"),
+        *([steps.PrependToVariable("PATH", folder, here.path_separator)] if folder else []),
+        steps.run(*build),
+        steps.run(*pip, "uninstall", "-y", "onnxruntime", "onnxruntime-gpu"),
+        steps.run(*pip, "install", "--no-index", "--no-deps", "--find-links", wheels, "onnxruntime-gpu"),
     ]
 
 

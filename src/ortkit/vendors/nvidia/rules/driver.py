@@ -6,30 +6,38 @@ Its faults are warnings, which make the verdict `no-gpu`. Errors are those that 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
+from ortkit.catalog import codes
 from ortkit.logs.signatures import DRIVER_STATES
+from ortkit.records import steps
+from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts
-from ortkit.records.findings import Finding
 from ortkit.records.machine import Driver
-from ortkit.remedies import cli_lines
-from ortkit.remedies.shells import POSIX
-from ortkit.rules.evidence import Remedy, finding, row, rows
+from ortkit.records.problems import Action, Problem, Remedy
 from ortkit.util.paths import folder_of
+from ortkit.util.text import listing
 from ortkit.util.versions import numbers
-from ortkit.vendors.nvidia.rules import hosts, occupancy
 
 _SEARCHED = {"linux": "LD_LIBRARY_PATH, ld.so.cache and the default folders", "windows": "the system folders and PATH"}
-_STUB, _NO_DEVICE, _MISMATCHES = 34, 100, (803, 804)
-_WHILE_OCCUPIED = {2: occupancy.FREE_SOME_MEMORY, 46: occupancy.WAIT_FOR_THE_GPU}
+_STUB, _BUSY, _NO_DEVICE, _MISMATCHES = 34, 46, 100, (803, 804)
 
 
-def findings(facts: Facts) -> Iterator[Finding]:
+def problems(facts: Facts) -> Iterator[Problem]:
     if facts.driver and not (facts.probe and facts.probe.passed):
         rules = (_stub,) if facts.assumes_hardware else _RULES
-        yield from filter(None, [next((found for rule in rules for found in rule(facts, facts.driver)), None)])
+        yield from islice((found for rule in rules for found in rule(facts, facts.driver)), 1)
 
 
-def _absent(facts: Facts, driver: Driver) -> Iterator[Finding]:
+def is_unusable(facts: Facts) -> bool:
+    """Tells whether the driver's library is absent, a stub, or can't be loaded."""
+    driver = facts.driver
+    if driver is None:
+        return False
+    return not driver.library or driver.library.kind == "stub" or not driver.answer or driver.answer.status is None
+
+
+def _absent(facts: Facts, driver: Driver) -> Iterator[Problem]:
     unloadable = driver.answer.error if driver.answer and driver.answer.ending == "finished" else ""
     if driver.library and not (driver.answer and driver.answer.status is None and unloadable):
         return
@@ -40,44 +48,46 @@ def _absent(facts: Facts, driver: Driver) -> Iterator[Finding]:
         if damaged
         else row("tried", f"{_SEARCHED[facts.interpreter.system]}, for {driver.lookup.soname}"),
         *rows("found", (library.path for library in real)),
-        *hosts.evidence(facts),
+        *_host_rows(facts),
     ]
     if real:
         remedy = Remedy(
-            "To put it on this shell's path, run:", cli_lines.put_first_on_path(facts, [folder_of(real[0].path)])
+            "To put it on this shell's path, run:", steps.put_first_on_path(facts, [folder_of(real[0].path)])
         )
-        yield finding("libs-not-on-path", "The NVIDIA driver is installed, but the loader misses it.", evidence, remedy)
+        yield Problem(
+            codes.LIBS_NOT_ON_PATH, "The NVIDIA driver is installed, but the loader misses it.", evidence, remedy
+        )
     else:
         problem = "can't be loaded" if damaged else "was not found"
-        message = f"The NVIDIA driver {problem}{hosts.reason(facts)}."
-        yield finding("no-driver", message, evidence, hosts.get_a_gpu(facts), "warning")
+        message = f"The NVIDIA driver {problem}{_no_gpu_reason(facts)}."
+        yield Problem(codes.NO_DRIVER, message, evidence)
 
 
-def _stub(facts: Facts, driver: Driver) -> Iterator[Finding]:
+def _stub(facts: Facts, driver: Driver) -> Iterator[Problem]:
     library = driver.library
     if library is None or not (library.kind == "stub" or _status(driver) == _STUB):
         return
     real = [other for other in driver.others if other.kind != "stub"]
-    yield finding(
-        "driver-is-stub",
+    yield Problem(
+        codes.DRIVER_IS_STUB,
         "The loader finds the toolkit's stub of the driver, which is only for linking.",
-        [_found(driver), *rows("hides", (other.path for other in real)), *hosts.evidence(facts)],
-        _sideline(facts, driver),
+        [_found(driver), *rows("hides", (other.path for other in real)), *_host_rows(facts)],
+        Action.SET_DRIVER_LIBRARY_ASIDE,
         "error" if real else "warning",
     )
 
 
-def _no_answer(facts: Facts, driver: Driver) -> Iterator[Finding]:
+def _no_answer(facts: Facts, driver: Driver) -> Iterator[Problem]:
     if driver.answer and driver.answer.ending != "finished":
-        yield finding(
-            f"probe-{driver.answer.ending}",
+        yield Problem(
+            codes.PROBE_HUNG if driver.answer.ending == "hung" else codes.PROBE_CRASHED,
             f"A process that called the NVIDIA driver {driver.answer.error}.",
-            [_found(driver), *hosts.evidence(facts)],
-            hosts.reset_driver(facts),
+            [_found(driver), *_host_rows(facts)],
+            Action.RESET_DRIVER,
         )
 
 
-def _mismatch(facts: Facts, driver: Driver) -> Iterator[Finding]:
+def _mismatch(facts: Facts, driver: Driver) -> Iterator[Problem]:
     library, kernel = driver.library, facts.host.kernel_driver
     if library is None:
         return
@@ -87,66 +97,48 @@ def _mismatch(facts: Facts, driver: Driver) -> Iterator[Finding]:
     if _status(driver) in _MISMATCHES or (certain and driver.answer is None):
         hidden = [other for other in driver.others if other.kind == "driver" and other.version in (kernel, None)]
         is_stray = library.kind == "compat" or bool(hidden) or bool(driver.reached_from)
-        reboot = Remedy("The driver was updated while the old one is still running. To load it, run:", "sudo reboot")
-        yield finding(
-            "driver-compat-mismatch",
+        advice = "The driver was updated while the old one is still running. To load it, run:"
+        reboot = Remedy(advice, steps.run("sudo", "reboot"))
+        yield Problem(
+            codes.DRIVER_COMPAT_MISMATCH,
             "The driver library does not fit the kernel's driver, or this GPU does not allow a newer one.",
             [
                 _found(driver),
                 *_answer(driver),
                 *rows("hides", (other.path for other in hidden)),
-                *hosts.evidence(facts),
+                *_host_rows(facts),
             ],
-            _sideline(facts, driver) if is_stray or facts.interpreter.system == "windows" else reboot,
+            Action.SET_DRIVER_LIBRARY_ASIDE if is_stray or facts.interpreter.system == "windows" else reboot,
             "error" if hidden else "warning",
         )
 
 
-def _no_device(facts: Facts, driver: Driver) -> Iterator[Finding]:
+def _no_device(facts: Facts, driver: Driver) -> Iterator[Problem]:
     answer, host = driver.answer, facts.host
     count = len(answer.gpus) if answer and answer.status == 0 and not answer.error else None
-    evidence = [_found(driver), *_answer(driver), *hosts.evidence(facts)]
+    evidence = [_found(driver), *_answer(driver), *_host_rows(facts)]
     if count and facts.device_id >= count:
         message = f"GPU {facts.device_id} was asked for, but only {count} can be seen, counted from 0."
-        yield finding("no-device", message, evidence, Remedy("To list the GPUs, run:", "nvidia-smi -L"), "warning")
+        yield Problem(
+            codes.NO_DEVICE, message, evidence, Remedy("To list the GPUs, run:", steps.run("nvidia-smi", "-L"))
+        )
     elif _status(driver) == _NO_DEVICE or count == 0 or (answer is None and host.hides_gpus):
         if host.hides_gpus or (host.visible_devices and host.device_nodes):
-            message, remedy = (
-                "CUDA_VISIBLE_DEVICES hides every GPU.",
-                Remedy("To undo that, run:", cli_lines.of(facts).assign("CUDA_VISIBLE_DEVICES", "")),
-            )
+            unset = Remedy("To undo that, run:", steps.SetVariable("CUDA_VISIBLE_DEVICES", ""))
+            yield Problem(codes.NO_DEVICE, "CUDA_VISIBLE_DEVICES hides every GPU.", evidence, unset)
         else:
-            message, remedy = (
-                f"The driver library loads, but finds no GPU{hosts.reason(facts)}.",
-                hosts.get_a_gpu(facts),
-            )
-        yield finding("no-device", message, evidence, remedy, "warning")
+            message = f"The driver library loads, but finds no GPU{_no_gpu_reason(facts)}."
+            yield Problem(codes.NO_DEVICE, message, evidence)
 
 
-def _other_failure(facts: Facts, driver: Driver) -> Iterator[Finding]:
+def _other_failure(facts: Facts, driver: Driver) -> Iterator[Problem]:
     if status := _status(driver):
-        code, message = DRIVER_STATES.get(status, ("cuda-init-failed", "The driver fails to start."))
-        evidence = [_found(driver), *_answer(driver), *hosts.evidence(facts)]
-        remedy = _WHILE_OCCUPIED.get(status) or hosts.remedy_for(code, facts)
-        yield finding(code, message, evidence, remedy, "warning")
+        code, message = DRIVER_STATES.get(status, (codes.CUDA_INIT_FAILED.code, "The driver fails to start."))
+        evidence = [_found(driver), *_answer(driver), *_host_rows(facts)]
+        yield Problem(codes.CODES[code], message, evidence, Action.WAIT_FOR_GPU if status == _BUSY else None, "warning")
 
 
 _RULES = (_absent, _stub, _no_answer, _mismatch, _no_device, _other_failure)
-
-
-def _sideline(facts: Facts, driver: Driver) -> Remedy:
-    path = driver.library.path if driver.library else ""
-    if facts.interpreter.system == "windows":
-        return hosts.install_driver(facts)
-    if "libcuda" in (facts.interpreter.ld_preload or ""):
-        return Remedy("LD_PRELOAD loads it. To stop that, run:", "unset LD_PRELOAD")
-    if driver.reached_from:
-        folders = (*driver.reached_from, folder_of(path))
-        return Remedy("To take its folder off this shell's path, run:", cli_lines.take_off_path(facts, *folders))
-    # ldconfig finds a library by its content, so the real file must get a name that it passes over.
-    moved = f'"$(readlink -f {POSIX.quote(path)})" {POSIX.quote(folder_of(path) + "/disabled-libcuda")}'
-    sudo = hosts.sudo(facts)
-    return Remedy("To set that library aside, run:", f"{sudo}mv {moved} && {sudo}ldconfig")
 
 
 def _status(driver: Driver) -> int | None:
@@ -164,3 +156,30 @@ def _found(driver: Driver) -> str:
 def _answer(driver: Driver) -> Iterator[str]:
     if status := _status(driver):
         yield row("says", f"cuInit returns error {status}")
+
+
+def _host_rows(facts: Facts) -> Iterator[str | steps.SetVariable]:
+    host = facts.host
+    if host.kernel_driver:
+        yield row(
+            "kernel",
+            f"driver {host.kernel_driver}" + (f", with {listing(host.kernel_gpus)}" if host.kernel_gpus else ""),
+        )
+    if not host.wsl and facts.interpreter.system != "windows":
+        yield row("pci", listing(host.pci_gpus) or "no NVIDIA card")
+    if host.container and not host.device_nodes and not facts.assumes_hardware:
+        yield row("note", "in an image build, --assume-driver and --assume-gpu describe the machine that will run it")
+    if host.denied_nodes:
+        yield row("denied", f"this user may not open {listing(host.denied_nodes)}")
+    if host.visible_devices is not None:
+        yield steps.SetVariable("CUDA_VISIBLE_DEVICES", host.visible_devices)
+
+
+def _no_gpu_reason(facts: Facts) -> str:
+    """Returns the end of a sentence that says that no GPU was found."""
+    host = facts.host
+    if host.colab:
+        return ": this Colab runtime has no GPU"
+    if host.container and not host.device_nodes:
+        return ": this container was started without a GPU"
+    return ": Windows passes none to WSL" if host.wsl else ""

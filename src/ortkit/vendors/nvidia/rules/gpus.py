@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
+from ortkit.catalog import codes
+from ortkit.logs.scan import Clue, recognise
 from ortkit.planning import queries
+from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts
-from ortkit.records.findings import Finding, Severity
+from ortkit.records.findings import Severity
 from ortkit.records.libraries import Needs
 from ortkit.records.machine import Gpu
-from ortkit.remedies.packages import cure
-from ortkit.rules.evidence import finding, row, rows
+from ortkit.records.problems import Action, Problem
 from ortkit.util.text import listing
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.planning.selection import select
+from ortkit.vendors.nvidia.rules import occupancy
 
 
-def findings(facts: Facts) -> Iterator[Finding]:
+def problems(facts: Facts) -> Iterator[Problem]:
     needs = queries.active_needs(facts)
     if needs:
         found = (found for rule in (_driver_too_old, _architecture, _cudnn_dropped_gpu) for found in rule(facts, needs))
-        yield from filter(None, [next(found, None)])
+        yield from islice(found, 1)
 
 
-def _driver_too_old(facts: Facts, needs: Needs) -> Iterator[Finding]:
+def _driver_too_old(facts: Facts, needs: Needs) -> Iterator[Problem]:
     driver, cuda = facts.driver, needs.cuda_major
     is_stub = driver is not None and driver.library is not None and driver.library.kind == "stub"
     overruled = not facts.assumed_driver and (is_stub or (facts.probe is not None and facts.probe.passed))
@@ -35,8 +39,8 @@ def _driver_too_old(facts: Facts, needs: Needs) -> Iterator[Finding]:
         "assumed" if facts.assumed_driver else driver.library.path if driver and driver.library else "kernel module"
     )
     ceiling = driver.answer.cuda if driver and driver.answer and not facts.assumed_driver else None
-    yield finding(
-        "driver-too-old",
+    yield Problem(
+        codes.DRIVER_TOO_OLD,
         f"{facts.label} uses CUDA {cuda}, which {f'driver {version}' if version else 'this driver'} is too old for.",
         [
             row(
@@ -44,22 +48,22 @@ def _driver_too_old(facts: Facts, needs: Needs) -> Iterator[Finding]:
             ),
             *([row("needs", f"driver {oldest} or later; updating the driver also cures this")] if oldest else []),
         ],
-        cure(facts),
+        Action.REPAIR_PACKAGES,
     )
 
 
-def _architecture(facts: Facts, needs: Needs) -> Iterator[Finding]:
+def _architecture(facts: Facts, needs: Needs) -> Iterator[Problem]:
     if unsupported := queries.lacks_code_for(facts, needs.gpu_targets):
-        yield finding(
-            "gpu-arch-unsupported",
+        yield Problem(
+            codes.GPU_ARCH_UNSUPPORTED,
             f"{facts.label} has no code for {listing(gpu.label for gpu in unsupported)}.",
             [*rows("gpu", (gpu.label for gpu in queries.gpus(facts))), row("has", " ".join(needs.gpu_targets))],
-            cure(facts),
+            Action.REPAIR_PACKAGES,
             _severity(facts, unsupported),
         )
 
 
-def _cudnn_dropped_gpu(facts: Facts, needs: Needs) -> Iterator[Finding]:
+def _cudnn_dropped_gpu(facts: Facts, needs: Needs) -> Iterator[Problem]:
     cudnn = select(needs, facts.copies).copy_of("cudnn")
     if cudnn is None:
         return
@@ -73,17 +77,16 @@ def _cudnn_dropped_gpu(facts: Facts, needs: Needs) -> Iterator[Finding]:
             "needs", f"compute capability {catalog.CUDNN_DROP_BELOW}, from cuDNN {catalog.CUDNN_DROP_RELEASE}"
         )
     if dropped:
-        yield finding(
-            "cudnn-dropped-gpu",
+        yield Problem(
+            codes.CUDNN_DROPPED_GPU,
             f"cuDNN {cudnn.version} no longer supports {listing(gpu.label for gpu in dropped)}.",
             [row("found", cudnn.path), support],
-            cure(facts),
-            _severity(facts, dropped),
+            severity=_severity(facts, dropped),
         )
 
 
 def _severity(facts: Facts, affected: Sequence[Gpu]) -> Severity:
-    """An error if the GPU that would be used is affected. Only the driver knows which one that is."""
+    """Returns `error` if the GPU that would be used is affected. Only the driver knows which one that is."""
     if facts.assumed_gpus:
         return "error"
     if facts.probe and facts.probe.passed:
@@ -91,3 +94,26 @@ def _severity(facts: Facts, affected: Sequence[Gpu]) -> Severity:
     listed = facts.driver.answer.gpus if facts.driver and facts.driver.answer else ()
     candidates = listed[facts.device_id : facts.device_id + 1] or queries.gpus(facts)
     return "error" if all(gpu in affected for gpu in candidates) else "warning"
+
+
+def stopped_probe(facts: Facts) -> Problem | None:
+    """Returns the problem of a probe that loaded everything, and met an occupied GPU or one that it has no code for."""
+    if occupied := occupancy.of_probe(facts):
+        return occupied
+    match = recognise(facts.probe.output) if facts.probe and facts.probe.stage == "run" else None
+    return failed_launch(facts, match, [row("probe", match.quote)]) if match else None
+
+
+def failed_launch(facts: Facts, match: Clue, evidence: list[str]) -> Problem | None:
+    """Returns the problem behind an operator's error that says that the GPU can't run this build's kernels."""
+    kind = codes.CODES[match.code]
+    if not kind.stops_kernels:
+        return None
+    needs, driver = queries.active_needs(facts), queries.driver_version(facts)
+    evidence = [*evidence, *rows("gpu", (gpu.label for gpu in queries.gpus(facts)))]
+    if kind is codes.DRIVER_TOO_OLD:
+        subject = f"Driver {driver}" if driver else "The driver"
+        return Problem(kind, f"{subject} is too old for the GPU code of {facts.label}.", evidence)
+    if needs and needs.gpu_targets:
+        evidence.append(row("has", " ".join(needs.gpu_targets)))
+    return Problem(kind, f"{facts.label} has no code that this GPU can run.", evidence)

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from ortkit.catalog import codes
 from ortkit.planning import queries
+from ortkit.records import libraries
+from ortkit.records.evidence import damage_rows, row, rows, search_rows, short_listing
 from ortkit.records.facts import Facts
-from ortkit.records.findings import Finding, Severity
+from ortkit.records.findings import Severity
 from ortkit.records.libraries import Lookup
-from ortkit.remedies.packages import cure, install_again
-from ortkit.rules import compatibility, probe
-from ortkit.rules.evidence import damage_rows, finding, row, rows, search_rows, short_listing
+from ortkit.records.plans import Request
+from ortkit.records.problems import Action, FindingKind, InstallSystemLibrary, Problem
 from ortkit.util.paths import folder_of, name_of
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.planning.selection import is_fit
+from ortkit.vendors.nvidia.rules import gpus
 from ortkit.vendors.nvidia.rules.library_state import LibraryState
 
-_MISSING_CODES = {"cudnn": "cudnn-missing", "tensorrt": "tensorrt-missing"}
+_MISSING = {"cudnn": codes.CUDNN_MISSING, "tensorrt": codes.TENSORRT_MISSING}
+_OF_ANOTHER_MAJOR = {
+    "cuda": codes.CUDA_MAJOR_MISMATCH,
+    "cudnn": codes.CUDNN_MAJOR_MISMATCH,
+    "tensorrt": codes.TENSORRT_MISSING,
+}
 
 
-def findings(facts: Facts) -> Iterator[Finding]:
+def problems(facts: Facts) -> Iterator[Problem]:
     needs = queries.active_needs(facts)
     if needs is None:
         return
@@ -28,11 +36,15 @@ def findings(facts: Facts) -> Iterator[Finding]:
     causes = (found for rule in _RULES for found in rule(state))
     cause = None if facts.probe and facts.probe.passed else next(causes, None)
     cause = cause or next(_damaged_optional_library(state), None)
-    yield from [cause] if cause else (*_rare_operators(state), *_other_damage(state))
+    if cause:
+        yield cause
+    else:
+        yield from _rare_operators(state)
+        yield from _other_damage(state)
 
 
-def _damaged_wheel(state: LibraryState) -> Iterator[Finding]:
-    """Two cuDNN wheels write the same files, so uninstalling one leaves the other listed and empty."""
+def _damaged_wheel(state: LibraryState) -> Iterator[Problem]:
+    # Two cuDNN wheels write the same files, so uninstalling one leaves the other listed and empty.
     failing = {lookup.soname for lookup in state.unresolved if catalog.family_of(lookup.soname)}
     hits = {lookup.hit.path for lookup in state.unresolved if lookup.hit}
     for wheel in state.facts.distributions:
@@ -44,29 +56,28 @@ def _damaged_wheel(state: LibraryState) -> Iterator[Finding]:
         ]
         if damage:
             message = f"{wheel.label} is listed as installed, but files of it are missing or damaged."
-            yield _error(state, "gutted-install", message, damage_rows(damage))
+            yield _problem(state, codes.GUTTED_INSTALL, message, damage_rows(damage))
 
 
-def _damaged_file(state: LibraryState) -> Iterator[Finding]:
+def _damaged_file(state: LibraryState) -> Iterator[Problem]:
     for lookup in state.unresolved:
         if lookup.hit and catalog.family_of(lookup.soname):
-            code = _MISSING_CODES.get(catalog.product_of(lookup.soname) or "", "cuda-lib-missing")
+            kind = _MISSING.get(catalog.product_of(lookup.soname) or "", codes.CUDA_LIB_MISSING)
             evidence = [row("file", f"{lookup.hit.path}: {lookup.hit.detail}"), *state.found_rows(lookup.soname)]
-            yield _error(state, code, f"The first {lookup.soname} on the loader's path is damaged.", evidence)
+            yield _problem(state, kind, f"The first {lookup.soname} on the loader's path is damaged.", evidence)
 
 
-def _linked_under_another_name(state: LibraryState) -> Iterator[Finding]:
+def _linked_under_another_name(state: LibraryState) -> Iterator[Problem]:
     for lookup in state.lookups:
         really = lookup.found_soname
         if really and catalog.soname_major(really) != catalog.soname_major(lookup.soname):
-            product = catalog.product_of(lookup.soname)
-            code = "tensorrt-missing" if product == "tensorrt" else f"{product}-major-mismatch"
+            kind = _OF_ANOTHER_MAJOR.get(catalog.product_of(lookup.soname) or "")
             message = f"{state.label} needs {lookup.soname}, but the file of that name is really {really}."
-            if product != "nccl" and state.is_in_doubt(lookup):
-                yield _error(state, code, message, [row("found", f"{lookup.path}, by {lookup.attempts[-1].step}")])
+            if kind and state.is_in_doubt(lookup):
+                yield _problem(state, kind, message, [row("found", f"{lookup.path}, by {lookup.attempts[-1].step}")])
 
 
-def _cuda_absent(state: LibraryState) -> Iterator[Finding]:
+def _cuda_absent(state: LibraryState) -> Iterator[Problem]:
     missing = [soname for soname in state.absent if catalog.product_of(soname) in ("cuda", "nccl")]
     if not missing:
         return
@@ -74,15 +85,15 @@ def _cuda_absent(state: LibraryState) -> Iterator[Finding]:
     majors = sorted({copy.cuda_major for copy in cublas if copy.cuda_major})
     if majors and wanted not in majors:
         message = f"{state.label} needs CUDA {wanted}, but this environment has CUDA {listing(majors)}."
-        yield _error(state, "cuda-major-mismatch", message, [*state.need_rows(), *state.found_rows("cublas")])
+        yield _problem(state, codes.CUDA_MAJOR_MISMATCH, message, [*state.need_rows(), *state.found_rows("cublas")])
     else:
         titles = listing(family.title for family in map(catalog.family_of, missing) if family)
         message = f"{state.label} needs CUDA {wanted}, and no usable copy of {titles} was found for it."
         found = state.found_rows("cudart", *missing)
-        yield _error(state, "cuda-lib-missing", message, [*state.need_rows(), *found])
+        yield _problem(state, codes.CUDA_LIB_MISSING, message, [*state.need_rows(), *found])
 
 
-def _missing_symbols(state: LibraryState) -> Iterator[Finding]:
+def _missing_symbols(state: LibraryState) -> Iterator[Problem]:
     providers = state.facts.build.providers if state.facts.build else ()
     in_doubt = {lookup.soname for lookup in state.lookups if state.is_in_doubt(lookup)}
     for short in sorted(state.facts.shortfalls, key=lambda short: short.needed_by not in providers):
@@ -93,13 +104,13 @@ def _missing_symbols(state: LibraryState) -> Iterator[Finding]:
             ]
             if catalog.family_of(name_of(short.needed_by)) or catalog.is_cudnn_part(name_of(short.needed_by)):
                 message = f"{name_of(short.needed_by)} and {short.soname} come from different builds."
-                yield _error(state, "mixed-cuda-libs", message, evidence)
+                yield _problem(state, codes.MIXED_CUDA_LIBS, message, evidence)
             else:
                 message = f"{state.label} needs a newer {short.soname} than the one that the loader finds."
-                yield _error(state, "cuda-minor-too-old", message, evidence)
+                yield _problem(state, codes.CUDA_MINOR_TOO_OLD, message, evidence)
 
 
-def _cudnn_for_another_cuda(state: LibraryState) -> Iterator[Finding]:
+def _cudnn_for_another_cuda(state: LibraryState) -> Iterator[Problem]:
     wanted = state.needs.cuda_major
     for copy in state.facts.copies:
         would_be_used = copy.reach != "off path" or state.cudnn in state.absent
@@ -108,43 +119,42 @@ def _cudnn_for_another_cuda(state: LibraryState) -> Iterator[Finding]:
                 return
             wheels = [wheel for wheel in state.facts.distributions if wheel.name.startswith("nvidia-cudnn-cu")]
             overwritten = [f"{wheel.label}, but its files were overwritten" for wheel in wheels if wheel.damage]
-            yield _error(
+            yield _problem(
                 state,
-                "mixed-cuda-libs",
+                codes.MIXED_CUDA_LIBS,
                 f"{state.label} uses CUDA {wanted}, but the cuDNN here was built for CUDA {copy.cuda_major}.",
                 [*state.found_rows(copy.soname), *rows("has", overwritten), *state.holder_rows()],
             )
 
 
 def _has_an_earlier_cause(state: LibraryState) -> bool:
-    """Whether the probe can't get as far as trying a cuDNN for another CUDA, which loads and may well work."""
+    """Tells whether the probe can't get as far as trying a cuDNN for another CUDA, which loads and may well work."""
     facts = state.facts
     lacks_tensorrt = any(catalog.product_of(soname) == "tensorrt" for soname in state.absent)
     is_beyond_the_last_gpu = not facts.assumes_hardware and 0 < len(queries.gpus(facts)) <= facts.device_id
-    return lacks_tensorrt or is_beyond_the_last_gpu or probe.stopped_by_the_gpu(facts) is not None
+    return lacks_tensorrt or is_beyond_the_last_gpu or gpus.stopped_probe(facts) is not None
 
 
-def _zlibwapi(state: LibraryState) -> Iterator[Finding]:
+def _zlibwapi(state: LibraryState) -> Iterator[Problem]:
     absent = [found for found in state.facts.lookups if found.soname == "zlibwapi.dll" and not found.path]
     copies = [copy for copy in state.facts.copies if copy.soname == state.cudnn]
     if state.cudnn in state.absent:
-        cudnn = next((copy for copy in copies if "zlibwapi" in (copy.problem or "")), None)
+        cudnn = next((copy for copy in copies if copy.problem_kind is libraries.Problem.MISSING_ZLIBWAPI), None)
     else:
         cudnn = next((copy for copy in copies if absent and copy.reach != "off path"), None)
     if cudnn:
-        yield finding(
-            "zlibwapi-missing",
+        yield Problem(
+            codes.ZLIBWAPI_MISSING,
             f"cuDNN {cudnn.version or 8} lacks the 64-bit zlibwapi.dll, so the first convolution would fail.",
             [
                 *search_rows(state.facts, absent or state.unresolved),
                 *state.found_rows(cudnn.soname),
                 row("note", _ZLIB_NOTE),
             ],
-            cure(state.facts),
         )
 
 
-def _cudnn_incomplete(state: LibraryState) -> Iterator[Finding]:
+def _cudnn_incomplete(state: LibraryState) -> Iterator[Problem]:
     # Windows does not look for the parts beside cuDNN. Where they are whole, only the path is at fault.
     taken = next((copy for copy in state.facts.copies if copy.soname == state.cudnn and copy.reach != "off path"), None)
     is_whole = state.facts.interpreter.system == "windows" and taken and not taken.problem
@@ -164,43 +174,39 @@ def _cudnn_incomplete(state: LibraryState) -> Iterator[Finding]:
             *rows("file", (f"{lookup.hit.path}: {lookup.hit.detail}" for lookup in lookups if lookup.hit)),
             *state.found_rows(state.cudnn or "cudnn"),
         ]
-        remedy = (
-            compatibility.system_package(state.facts, system_libraries[0].soname)
-            if system_libraries
-            else cure(state.facts)
-        )
+        remedy = InstallSystemLibrary(system_libraries[0].soname) if system_libraries else Action.REPAIR_PACKAGES
         message = "A part of cuDNN can't be loaded, so the first convolution would fail."
-        yield finding("cudnn-sublibrary-failed", message, evidence, remedy)
+        yield Problem(codes.CUDNN_SUBLIBRARY_FAILED, message, evidence, remedy)
 
 
-def _cudnn_parts_differ(state: LibraryState) -> Iterator[Finding]:
+def _cudnn_parts_differ(state: LibraryState) -> Iterator[Problem]:
     parts = [lookup for lookup in state.lookups if catalog.is_cudnn_part(lookup.soname) and lookup.version]
     if len({lookup.version for lookup in parts}) > 1:
         message = f"The loader takes the parts of cuDNN from releases {listing(lookup.version for lookup in parts)}."
-        yield _error(state, "mixed-cuda-libs", message, rows("found", (f"{p.path} ({p.version})" for p in parts)))
+        yield _problem(state, codes.MIXED_CUDA_LIBS, message, rows("found", (f"{p.path} ({p.version})" for p in parts)))
 
 
-def _product_absent(state: LibraryState) -> Iterator[Finding]:
+def _product_absent(state: LibraryState) -> Iterator[Problem]:
     for soname in state.absent:
         family = catalog.family_of(soname)
-        if family and family.product in _MISSING_CODES:
+        if family and family.product in _MISSING:
             others = [copy for copy in state.fit_copies(family.name) if copy.soname != soname]
             majors = listing(catalog.soname_major(copy.soname) for copy in others)
             instead = f"but this environment has {family.title} {majors}" if others else "which is not installed"
             holders = state.holder_rows() if family.product == "cudnn" else ()
-            yield _error(
+            yield _problem(
                 state,
-                "cudnn-major-mismatch" if others and family.product == "cudnn" else _MISSING_CODES[family.product],
+                codes.CUDNN_MAJOR_MISMATCH if others and family.product == "cudnn" else _MISSING[family.product],
                 f"{state.label} needs {family.title} {catalog.soname_major(soname)}, {instead}.",
                 [*state.need_rows(), *state.found_rows(family.name), *holders],
             )
 
 
-def _not_on_path(state: LibraryState) -> Iterator[Finding]:
+def _not_on_path(state: LibraryState) -> Iterator[Problem]:
     if state.unresolved:
-        yield _error(
+        yield _problem(
             state,
-            "libs-not-on-path",
+            codes.LIBS_NOT_ON_PATH,
             f"The libraries that {state.label} needs are installed, but not where the loader looks.",
             [*state.need_rows(), *_chosen_rows(state, state.unresolved), row("note", _PRELOAD_NOTE)],
         )
@@ -223,35 +229,40 @@ _RULES = (
 )
 
 
-def _damaged_optional_library(state: LibraryState) -> Iterator[Finding]:
-    """A probe can pass without touching such a file, which then kills the first process that does."""
+def _damaged_optional_library(state: LibraryState) -> Iterator[Problem]:
+    # A probe can pass without touching such a file, which then kills the first process that does.
     for lookup in state.facts.lookups:
         if lookup.stage == "optional" and lookup.hit and not lookup.path and catalog.product_of(lookup.soname):
-            code = "cudnn-sublibrary-failed" if catalog.is_cudnn_part(lookup.soname) else "gutted-install"
+            kind = codes.CUDNN_SUBLIBRARY_FAILED if catalog.is_cudnn_part(lookup.soname) else codes.GUTTED_INSTALL
             message = f"{lookup.soname} is damaged, so an operator that opens it would fail or end the process."
-            yield _error(state, code, message, [row("file", f"{lookup.hit.path}: {lookup.hit.detail}")])
+            yield _problem(state, kind, message, [row("file", f"{lookup.hit.path}: {lookup.hit.detail}")])
 
 
-def _other_damage(state: LibraryState) -> Iterator[Finding]:
-    """A file that another wheel has overwritten is that wheel's now, and is judged as a library."""
+def _other_damage(state: LibraryState) -> Iterator[Problem]:
+    # A file that another wheel has overwritten is that wheel's now, and is judged as a library.
     wheels = [wheel for wheel in state.facts.distributions if wheel.name.startswith(("nvidia-", "tensorrt"))]
+    intact = {path for wheel in wheels for path in set(wheel.binaries) - {found.path for found in wheel.damage}}
     for wheel in wheels:
-        if damage := [found for found in wheel.damage if not any(other.intact(found.path) for other in wheels)]:
-            code = "package-files-mixed" if all(found.kind == "overwritten" for found in damage) else "gutted-install"
+        if damage := [found for found in wheel.damage if found.path not in intact]:
+            kind = (
+                codes.PACKAGE_FILES_MIXED
+                if all(found.kind == "overwritten" for found in damage)
+                else codes.GUTTED_INSTALL
+            )
             message = f"Files of {wheel.label} are not as installed, although nothing is known to fail."
-            yield finding(code, message, damage_rows(damage), install_again(state.facts, wheel), "warning")
+            yield Problem(kind, message, damage_rows(damage), Request(reinstall=(wheel.name,)), "warning")
 
 
-def _rare_operators(state: LibraryState) -> Iterator[Finding]:
-    """cuFFT and NVRTC serve few operators, so most models run without them."""
+def _rare_operators(state: LibraryState) -> Iterator[Problem]:
+    # cuFFT and NVRTC serve few operators, so most models run without them.
     optional = [lookup for lookup in state.facts.lookups if lookup.soname in state.needs.first_use]
     failing = [lookup for lookup in optional if lookup.stage == "optional" and lookup.path is None]
     if failing:
         absent = any(lookup.soname in state.selection.missing for lookup in failing)
         titles = listing(family.title for family in (catalog.family_of(lookup.soname) for lookup in failing) if family)
-        yield _error(
+        yield _problem(
             state,
-            "cuda-lib-missing" if absent else "libs-not-on-path",
+            codes.CUDA_LIB_MISSING if absent else codes.LIBS_NOT_ON_PATH,
             f"The loader does not find {titles}. Most models run without, but a few operators would fail.",
             [
                 row("needs", f"{listing(lookup.soname for lookup in failing)}, on first use"),
@@ -270,10 +281,10 @@ def _chosen_rows(state: LibraryState, lookups: Iterable[Lookup]) -> Iterator[str
         yield row("found", f"{names} in {folders.pop() if len(folders) == 1 else home}")
 
 
-def _error(
-    state: LibraryState, code: str, message: str, evidence: Iterable[str], severity: Severity = "error"
-) -> Finding:
+def _problem(
+    state: LibraryState, kind: FindingKind, message: str, evidence: Iterable[str], severity: Severity = "error"
+) -> Problem:
     attempts = (attempt for lookup in state.unresolved for attempt in lookup.attempts)
     if foreign := [name_of(attempt.path) for attempt in attempts if attempt.outcome == "other architecture"]:
         message += f" What the loader finds as {listing(foreign)} is of the wrong architecture."
-    return finding(code, message, [*evidence, *state.driver_rows()], cure(state.facts), severity)
+    return Problem(kind, message, [*evidence, *state.driver_rows()], Action.REPAIR_PACKAGES, severity)

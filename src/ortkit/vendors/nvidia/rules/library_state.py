@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ortkit.planning import pins, queries
+from ortkit.records.evidence import row, rows, search_rows
 from ortkit.records.facts import Facts
 from ortkit.records.libraries import Copy, Lookup, Needs
-from ortkit.rules.evidence import row, rows, search_rows
 from ortkit.util.paths import folder_of
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog
@@ -24,16 +24,16 @@ class LibraryState:
         self.unresolved = [lookup for lookup in self.lookups if lookup.path is None and self.is_in_doubt(lookup)]
         self.selection = select(needs, facts.copies)
         fit = {copy.soname for copy in facts.copies if is_fit(copy, needs.cuda_major)}
-        self.absent = [
+        self.absent = dict.fromkeys(
             lookup.soname
             for lookup in self.unresolved
             if lookup.soname in self.selection.missing
             or (catalog.family_of(lookup.soname) and lookup.soname not in fit)
-        ]
+        )
         """The libraries that the loader does not find, and of which no usable copy exists anywhere."""
 
     def is_in_doubt(self, lookup: Lookup) -> bool:
-        """A provider that the probe has loaded had all that it links, whatever the files suggest."""
+        """Tells whether a lookup counts: a provider that the probe has loaded had all that it links."""
         return lookup.stage == "first use" or not (self.facts.probe and self.facts.probe.provider_loaded)
 
     def fit_copies(self, family: str) -> list[Copy]:
@@ -43,7 +43,7 @@ class LibraryState:
         return search_rows(self.facts, self.unresolved)
 
     def found_rows(self, *names: str) -> Iterator[str]:
-        """The copies that have one of these sonames, or are of one of these families."""
+        """Returns rows for the copies that have one of these sonames, or are of one of these families."""
         copies = [(copy, catalog.family_of(copy.soname)) for copy in self.facts.copies]
         return rows(
             "found", (_described(c) for c, family in copies if c.soname in names or (family and family.name in names))

@@ -1,0 +1,92 @@
+"""Joins rules, remedies and shells: from `Facts` to a `Report`, and to the one plan that answers all of it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from ortkit import rules
+from ortkit.planning import candidates, python_dependencies, queries
+from ortkit.records.facts import Facts
+from ortkit.records.findings import Finding, Report
+from ortkit.records.plans import Plan, Request, Wheel
+from ortkit.records.problems import Problem
+from ortkit.remedies import shells, system
+from ortkit.vendors.nvidia import catalog
+
+if TYPE_CHECKING:
+    from ortkit.remedies.packages import Planner
+
+
+class Diagnosis:
+    """The verdict on some facts and its problems, root cause first. Remedies are planned only when they are read."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.verdict, self.problems = rules.evaluate(facts)
+
+    @cached_property
+    def planner(self) -> Planner:
+        from ortkit.remedies.packages import Planner  # sound packages need no solver, which is slow to import
+
+        return Planner(self.facts)
+
+    @cached_property
+    def report(self) -> Report:
+        findings = tuple(map(self.finding, self.problems))
+        return Report(self.verdict, findings, self.facts.interpreter.executable, self.facts.provider)
+
+    def finding(self, problem: Problem) -> Finding:
+        """Returns the public form of a problem: with its remedy planned, and written for the machine's shells."""
+        remedy = system.remedy_for(self.facts, problem.intent) or self.planner.remedy_for(problem.intent)
+        return shells.finding(problem, remedy, self.facts)
+
+
+class Prescription(NamedTuple):
+    report: Report
+    plan: Plan
+    is_needed: bool
+    """False if no change to packages would cure anything."""
+
+
+def judge(facts: Facts) -> Report:
+    """Returns the doctor's report on these facts."""
+    return Diagnosis(facts).report
+
+
+def prescribe(facts: Facts, request: Request) -> Prescription:
+    """Returns the report, and the plan that cures all that packages can within the constraints of `request`."""
+    diagnosis = Diagnosis(facts)
+    planner, report = diagnosis.planner, diagnosis.report
+    asked, incurable = [], []
+    for problem in diagnosis.problems:
+        if (needed := planner.request_for(problem.intent)) is not None:
+            asked.append(needed)
+        elif problem.severity == "error":
+            incurable.append(f"No wheel cures this: {problem.message} [{problem.kind.code}]")
+    request = request._replace(
+        reinstall=tuple(dict.fromkeys(name for each in asked for name in each.reinstall)),
+        exclude=tuple(dict.fromkeys(version for each in asked for version in each.exclude)),
+    )
+    works = report.verdict != "broken" and not (request.portable or request.cuda or request.cudnn)
+    # What works is left alone, whatever the catalogue makes of it, unless a warning can be cured.
+    if works and (current := candidates.installed(facts)) and not (asked and planner.solve(request).feasible):
+        return Prescription(report, _unchanged(facts, current), False)
+    plan = planner.solve_or_explain(request)
+    return Prescription(report, plan._replace(reasons=(*plan.reasons, *incurable)), bool(asked))
+
+
+def _unchanged(facts: Facts, current: candidates.Candidate) -> Plan:
+    used = {lookup.path for lookup in facts.lookups if catalog.product_of(lookup.soname)}
+    wheels = [
+        Wheel(found.name, found.version)
+        for found in facts.distributions
+        if any(found.intact(path) for path in found.binaries if path in used)
+    ]
+    return Plan(
+        queries.install_location(facts),
+        current.wheel,
+        current.needs,
+        keep=(current.wheel, *python_dependencies.kept(facts, current), *wheels),
+        reasons=(f"{current.wheel.label} stays: the doctor finds no error in this environment.",),
+    )

@@ -1,0 +1,52 @@
+"""Remedies that change no Python package: those for the system's libraries, its driver and its GPU."""
+
+from __future__ import annotations
+
+from ortkit.catalog.providers import device_named
+from ortkit.records import steps
+from ortkit.records.facts import Facts
+from ortkit.records.libraries import is_visual_cpp
+from ortkit.records.problems import Action, InstallSystemLibrary, Intent, Remedy
+from ortkit.vendors.nvidia import remedies
+
+_DEBIAN_PACKAGES = {"libz.so.1": "zlib1g", "libstdc++.so.6": "libstdc++6", "libgomp.so.1": "libgomp1"}
+_INSTALL_VISUAL_CPP = Remedy(
+    "To install the Visual C++ runtime, get https://aka.ms/vs/17/release/vc_redist.x64.exe or run:",
+    "winget install --id Microsoft.VCRedist.2015+.x64 --exact",
+)
+_FOR_ANY_DEVICE = {
+    Action.GET_GPU: "Install the device's driver; WebGPU needs its Vulkan part too. To check again, run:",
+    Action.FREE_GPU_MEMORY: "Stop what else uses its memory. To check again, run:",
+}
+
+
+def remedy_for(facts: Facts, intent: Intent) -> Remedy | None:
+    """Returns the remedy that carries out an intent, or None if that takes a plan for the packages."""
+    if isinstance(intent, Remedy):
+        return intent
+    if isinstance(intent, InstallSystemLibrary):
+        return _install_library(facts, intent.soname)
+    if not isinstance(intent, Action):
+        return None
+    if intent is Action.INSTALL_VISUAL_CPP:
+        return _INSTALL_VISUAL_CPP
+    if intent is Action.REPORT_BUG:
+        advice = "The cause is not known. To get all the details, as a bug report, run:"
+        return Remedy(advice, steps.doctor(facts, "--markdown"))
+    if intent in _FOR_ANY_DEVICE and not device_named(facts.provider).needs_cuda_libraries:
+        return Remedy(_FOR_ANY_DEVICE[intent], steps.doctor(facts))
+    return remedies.ACTIONS[intent](facts) if intent in remedies.ACTIONS else None
+
+
+def _install_library(facts: Facts, soname: str) -> Remedy:
+    if is_visual_cpp(soname):
+        return _INSTALL_VISUAL_CPP
+    if facts.interpreter.system == "windows":
+        return Remedy(f"Install what brings the 64-bit {soname}. To check again, run:", steps.doctor(facts))
+    if facts.host.distribution in ("debian", "ubuntu") and soname in _DEBIAN_PACKAGES:
+        install = steps.as_root(facts, "apt-get", "install", "--reinstall", _DEBIAN_PACKAGES[soname])
+    elif facts.host.distribution in ("fedora", "rhel", "centos", "rocky", "almalinux", "amzn"):
+        install = steps.as_root(facts, "dnf", "install", f"{soname}()(64bit)")
+    else:
+        return Remedy(f"Install the system package that has {soname}. To check again, run:", steps.doctor(facts))
+    return Remedy(f"To install {soname}, run:", install)
