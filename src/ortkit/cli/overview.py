@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ortkit.logs.text import gist
 from ortkit.planning import queries
 from ortkit.records.evidence import row
 from ortkit.records.facts import Facts
@@ -91,5 +90,7 @@ def _other_copies(facts: Facts) -> Iterator[str]:
 
 def _probe(facts: Facts) -> Iterator[str]:
     if probe := facts.probe:
+        from ortkit.logs.text import gist  # slow to import, and only needed here
+
         yield "passed" if probe.passed else f"stopped at {probe.stage}: {gist(probe.error)}"
         yield from filter(None, map(gist, probe.log.splitlines()[-10:]))

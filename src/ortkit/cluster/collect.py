@@ -70,9 +70,7 @@ def collect_nodes(address: str, options: Sequence[str], timeout: float) -> list[
 def _with_facts(node: RayNode, folder: str, reported: dict[str, Any], seconds: float) -> RayNode:
     saved = os.path.join(folder, node.id)
     if os.path.exists(saved):
-        facts = facts_file.load(saved)
-        # A node without ortkit can't run `python -m ortkit` either, and the plain command reads better.
-        return node._replace(facts=facts._replace(host=facts.host._replace(ortkit=("ortkit",))))
+        return node._replace(facts=facts_file.load(saved))
     if node.id in reported:
         return node._replace(error=_last_line(reported[node.id]).removeprefix("ortkit: "), has_failed=True)
     return node._replace(error=f"no answer within {seconds:g} seconds" if node.is_alive else "Ray has lost it")

@@ -9,6 +9,7 @@ from ortkit.catalog.providers import device_named
 from ortkit.cluster.collect import RayNode
 from ortkit.diagnosis import judge
 from ortkit.records.findings import Finding, Report
+from ortkit.remedies import shells
 
 UNKNOWN, CPU_ONLY = "unknown", "cpu-only"
 _WORST_FIRST = ("broken", UNKNOWN, "no-gpu", "ready", "proven", CPU_ONLY)
@@ -79,7 +80,8 @@ class ClusterReport(NamedTuple):
 def _judged(node: RayNode, cluster: Sequence[RayNode]) -> NodeReport:
     if node.facts is None:
         return NodeReport(node, None, UNKNOWN)
-    report = judge(node.facts)
+    with shells.launched_as(["ortkit"]):  # a node without ortkit can't run `python -m ortkit` either
+        report = judge(node.facts)
     is_spared = not report.ok and _is_meant_for_the_cpu(node) and any(other.has_gpus for other in cluster)
     return NodeReport(node, report, CPU_ONLY if is_spared else report.verdict)
 

@@ -10,16 +10,11 @@ from ortkit.catalog.releases import Release, releases
 from ortkit.logs import hints
 from ortkit.logs.context import LogContext, LogFinding
 from ortkit.logs.scan import Clue
-from ortkit.records.problems import Remedy
 from ortkit.util.text import listing
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.logs.signatures import GPU_BUSY
-
-WAIT_FOR_THE_GPU = Remedy(
-    "Wait for that process, stop it, or use another GPU. To see which it is, and the GPU's compute mode, run:",
-    "nvidia-smi",
-)
+from ortkit.vendors.nvidia.remedies import WAIT_FOR_THE_GPU
 
 
 def _installed_majors(context: LogContext, product: str) -> dict[int, str]:
