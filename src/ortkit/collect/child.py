@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from ortkit.records.machine import Ending
 from ortkit.standalone import enter, guard
 from ortkit.util import processes
-from ortkit.util.processes import describe_exit as describe_exit
 
 _LOG_CHARACTERS = 8000
 

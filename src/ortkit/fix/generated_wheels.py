@@ -65,9 +65,6 @@ class GeneratedWheel(NamedTuple):
         return {**files, f"{self.metadata}/RECORD": "".join([*rows, f"{self.metadata}/RECORD,,\n"]).encode()}
 
 
-Addon = GeneratedWheel
-
-
 def hook(libraries: Iterable[str], sites: Iterable[str]) -> GeneratedWheel:
     """Returns the start-up hook. A library within one of `sites` is listed relative to it, so the hook can move."""
     sites = list(sites)

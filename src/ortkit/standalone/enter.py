@@ -33,7 +33,7 @@ def _main():
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     here = os.path.dirname(os.path.realpath(__file__))
-    spec = importlib.util.spec_from_file_location("_ortkit_target", os.path.join(here, "__init__.py"))
+    spec = importlib.util.spec_from_file_location("_ortkit_standalone", os.path.join(here, "__init__.py"))
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     has_script_folder = bool(sys.path) and os.path.realpath(sys.path[0]) == here

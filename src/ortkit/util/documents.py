@@ -22,6 +22,8 @@ class DocumentError(InputError):
 
 
 class WrongKindError(DocumentError):
+    """The file is valid JSON, but of another kind."""
+
     document: Mapping[str, Any]
 
 
@@ -43,27 +45,19 @@ class DocumentType(NamedTuple):
 
     def load(self, path: str) -> dict[str, Any]:
         """Returns a file's fields. Raises `OSError` if it is unreadable or too large, `InputError` for its content."""
-        document = parse(read_whole(path, self.limit), path)
+        content = read_whole(path, self.limit)
+        try:
+            value = json.loads(content)  # given bytes, json also reads UTF-16 and byte order marks
+        except (ValueError, RecursionError) as error:
+            raise DocumentError(path, f"is not whole, valid JSON: {error}") from None
+        document = value if isinstance(value, dict) else {}
         if document.get("kind") != self.kind:
-            error = WrongKindError(path, self.wrong_kind)
-            error.document = document
-            raise error
-        check_format(document, path, self.format)
+            wrong_kind = WrongKindError(path, self.wrong_kind)
+            wrong_kind.document = document
+            raise wrong_kind
+        if (version := document.get("format")) != self.format:
+            problem = f"has format {version!r}, and this ortkit reads {self.format}"
+            if type(version) is int and version > self.format:
+                raise NewerFormatError(path, f"{problem}: upgrade it")
+            raise DocumentError(path, f"{problem}: the file is damaged")
         return document
-
-
-def parse(content: bytes, path: str) -> dict[str, Any]:
-    """Empty for JSON that is no object. Given bytes, json also reads UTF-16 and byte order marks."""
-    try:
-        document = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise DocumentError(path, f"is not whole, valid JSON: {error}") from None
-    return document if isinstance(document, dict) else {}
-
-
-def check_format(document: Mapping[str, Any], path: str, known: int) -> None:
-    if (version := document.get("format")) != known:
-        problem = f"has format {version!r}, and this ortkit reads {known}"
-        if type(version) is int and version > known:
-            raise NewerFormatError(path, f"{problem}: upgrade it")
-        raise DocumentError(path, f"{problem}: the file is damaged")
