@@ -82,7 +82,10 @@ def add_another_machine(parser: argparse.ArgumentParser) -> None:
 
 def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     """Returns the facts of the environment, or of the machine that the options describe, and the solver's request."""
-    from ortkit.planning import candidates, synthetic_facts  # the doctor shares this module, and is quicker without
+    from ortkit.planning import (
+        candidates,  # the doctor shares this module, and is quicker without
+        synthetic_facts,  # the doctor shares this module, and is quicker without
+    )
 
     assumptions, provider = Assumptions(options.assume_driver, options.assume_gpu), nvidia_provider(options)
     request = Request(options.cuda, options.cudnn, feed=options.feed)

@@ -16,9 +16,9 @@ from urllib.parse import urlsplit
 import packaging
 
 from ortkit.collect import facts_file
-from ortkit.collect.child import run_job
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts
+from ortkit.util.jobs import run_job
 
 _CONNECTING_SECONDS, _JOINING_SECONDS = 10, 40
 _STARTING_SECONDS = 15

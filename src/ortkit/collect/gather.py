@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from ortkit.catalog.providers import Device, library_file, parse_device
 from ortkit.collect import packages, repairs
 from ortkit.collect.build import read_build
-from ortkit.collect.child import run_job
 from ortkit.collect.host import read_host
 from ortkit.collect.interpreter import describe
 from ortkit.collect.loader import loader_for
@@ -21,6 +20,7 @@ from ortkit.records.machine import Driver
 from ortkit.records.packages import Interpreter
 from ortkit.standalone.describe import working_folder
 from ortkit.standalone.providers import installed_plugins
+from ortkit.util.jobs import run_job
 from ortkit.vendors.nvidia.collect.copies import cudnn_targets, find_copies
 from ortkit.vendors.nvidia.collect.driver import ask_driver, find_driver
 from ortkit.vendors.nvidia.collect.needs import follow_needs

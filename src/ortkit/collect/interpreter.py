@@ -8,11 +8,11 @@ import shutil
 import sys
 from collections.abc import Mapping
 
-from ortkit.collect.child import run_job
 from ortkit.collect.packages import has_flavour
 from ortkit.errors import InputError
 from ortkit.records.codec import decode
 from ortkit.records.packages import Interpreter
+from ortkit.util.jobs import run_job
 
 _IN_AN_ENVIRONMENT = ("bin/python", "bin/python3", "python", "python3", "Scripts/python.exe", "python.exe")
 _USUAL_FOLDERS = (".venv", "python_embeded")  # the latter is how ComfyUI spells it

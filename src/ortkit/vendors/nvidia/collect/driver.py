@@ -38,8 +38,8 @@ def find_driver(loader: Loader) -> Driver:
 def ask_driver(python: str, library: str, seconds: float, variables: Mapping[str, str] | None = None) -> DriverAnswer:
     """Returns what a driver library answers when a child process calls it."""
     # Imported here because `Session` needs child processes only when something is amiss.
-    from ortkit.collect.child import run_job
     from ortkit.records.codec import decode
+    from ortkit.util.jobs import run_job
 
     outcome = run_job(python, "driver", {"library": library}, seconds, variables)
     return decode(DriverAnswer, {"error": outcome.death, **outcome.fields, "ending": outcome.ending})
