@@ -66,6 +66,7 @@ def prescribe(facts: Facts, request: Request) -> Prescription:
             incurable.append(f"No wheel cures this: {problem.message} [{problem.kind.code}]")
     request = request._replace(
         reinstall=tuple(dict.fromkeys(name for each in asked for name in each.reinstall)),
+        reinstall_runtime=any(each.reinstall_runtime for each in asked),
         exclude=tuple(dict.fromkeys(version for each in asked for version in each.exclude)),
     )
     works = report.verdict != "broken" and not (request.portable or request.cuda or request.cudnn)
@@ -87,6 +88,6 @@ def _unchanged(facts: Facts, current: candidates.Candidate) -> Plan:
         queries.install_location(facts),
         current.wheel,
         current.needs,
-        keep=(current.wheel, *python_dependencies.kept(facts, current), *wheels),
+        keep=(current.wheel, *python_dependencies.kept(facts, current.supports_numpy_2), *wheels),
         reasons=(f"{current.wheel.label} stays: the doctor finds no error in this environment.",),
     )

@@ -1,10 +1,13 @@
 import pytest
 
 from ortkit import InputError
+from ortkit.catalog import providers
 from ortkit.catalog.providers import DEVICES, FLAVOURS, PLUGINS, device_named, parse_device
 from ortkit.catalog.releases import releases
+from ortkit.diagnosis import judge
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog as nvidia
+from support.recorded import SOUND
 
 
 def test_every_table_names_its_source():
@@ -91,3 +94,11 @@ def test_each_row_of_the_providers_is_found_by_all_its_names():
         assert all(device_named(name).name in DEVICES for name in device.falls_back_to)
         assert device.libraries or not device.needs_cuda_libraries
     assert FLAVOURS.isdisjoint(PLUGINS)
+
+
+def test_provider_libraries_alone_do_not_make_a_provider_nvidia_s(monkeypatch):
+    facts = SOUND._replace(provider="migraphx", probe=None)
+    before = judge(facts)
+    monkeypatch.setitem(providers._BY_NAME, "migraphx", DEVICES["migraphx"]._replace(libraries=("migraphx",)))
+    assert "onnxruntime-migraphx" in " ".join(before.findings[0].commands())
+    assert judge(facts) == before

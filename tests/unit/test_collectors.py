@@ -10,7 +10,7 @@ from ortkit import InputError
 from ortkit.collect import facts_file, interpreter, packages, wheel_record
 from ortkit.collect.host import read_host
 from ortkit.collect.script.sources import Script
-from ortkit.records.libraries import Problem
+from ortkit.records.libraries import Defect
 from ortkit.util import requirements
 from support.bed import ROOT
 from support.recorded import edited
@@ -138,11 +138,11 @@ def test_markers(marker, extras, expected):
     ("text", "kind"),
     [
         (None, None),
-        ("lacks cublasLtMatmul", Problem.MISSING_SYMBOL),
-        ("without zlibwapi.dll", Problem.MISSING_ZLIBWAPI),
-        ("its libcudnn_ops.so.9 is absent", Problem.MISSING_PART),
-        ("really libcublas.so.11", Problem.MISNAMED),
-        ("cut short: 1 of at least 2 bytes", Problem.UNREADABLE),
+        ("lacks cublasLtMatmul", Defect.MISSING_SYMBOL),
+        ("without zlibwapi.dll", Defect.MISSING_ZLIBWAPI),
+        ("its libcudnn_ops.so.9 is absent", Defect.MISSING_PART),
+        ("really libcublas.so.11", Defect.MISNAMED),
+        ("cut short: 1 of at least 2 bytes", Defect.UNREADABLE),
     ],
 )
 def test_a_problem_that_was_saved_as_text_alone_gets_its_kind(tmp_path, text, kind):
@@ -150,11 +150,11 @@ def test_a_problem_that_was_saved_as_text_alone_gets_its_kind(tmp_path, text, ki
     document["facts"]["copies"][0]["problem"] = text
     (tmp_path / "old.json").write_text(json.dumps(document))
     facts = facts_file.load(str(tmp_path / "old.json"))
-    assert facts.copies[0].problem_kind is kind
+    assert facts.copies[0].defect is kind
 
     reworded = facts._replace(copies=(facts.copies[0]._replace(problem=text and "in other words"),))
     facts_file.save(reworded, str(tmp_path / "new.json"))
-    assert facts_file.load(str(tmp_path / "new.json")).copies[0].problem_kind is kind
+    assert facts_file.load(str(tmp_path / "new.json")).copies[0].defect is kind
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 import ortkit
-from ortkit.catalog.devices import DEVICES
+from ortkit.catalog.providers import DEVICES
 from ortkit.cli import render
 from ortkit.diagnosis import judge, prescribe
 from ortkit.records.machine import Gpu

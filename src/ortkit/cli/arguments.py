@@ -83,7 +83,6 @@ def add_another_machine(parser: argparse.ArgumentParser) -> None:
 def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     """Returns the facts of the environment, or of the machine that the options describe, and the solver's request."""
     from ortkit.planning import (
-        candidates,  # the doctor shares this module, and is quicker without
         synthetic_facts,  # the doctor shares this module, and is quicker without
     )
 
@@ -94,7 +93,7 @@ def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     defaults = (_own_platform(), "{}.{}".format(*sys.version_info), _USUAL_GLIBC)
     if options.python is not None or not any((*described, request.cuda, request.cudnn)):
         facts = assumptions.apply(examine_for_planning(options.python, provider, options.timeout))
-        defaults = (facts.interpreter.platform, candidates.python_tag(facts), facts.interpreter.glibc or _USUAL_GLIBC)
+        defaults = (facts.interpreter.platform, facts.interpreter.python_tag, facts.interpreter.glibc or _USUAL_GLIBC)
         if all(given in (None, actual) for given, actual in zip(described, defaults)):
             return facts, request
     if options.platform not in (None, defaults[0]):

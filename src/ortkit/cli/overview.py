@@ -10,6 +10,7 @@ from ortkit.records.facts import Facts
 from ortkit.util.paths import name_of
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import hardware
 from ortkit.vendors.nvidia.planning.selection import select
 
 
@@ -22,9 +23,9 @@ def summary(facts: Facts) -> list[str]:
         versions = {"CUDA": needs.cuda_major if needs else None, "cuDNN": cudnn.version if cudnn else None}
         parts = [f"{name} {version}" for name, version in versions.items() if version]
         lines.append(row("runtime", ", ".join([facts.label, *parts, *(facts.probe.plugins if facts.probe else ())])))
-    if facts.driver and (version := queries.driver_version(facts)):
+    if facts.driver and (version := hardware.driver_version(facts)):
         lines.append(row("driver", version + (" (assumed)" if facts.assumed_driver else "")))
-    if facts.driver and (cards := queries.gpus(facts)):
+    if facts.driver and (cards := hardware.gpus(facts)):
         lines.append(row("gpu", listing(card.label for card in cards) + (" (assumed)" if facts.assumed_gpus else "")))
     return lines
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 
 from ortkit.fix import projects
-from ortkit.planning import candidates, synthetic_facts
+from ortkit.planning import synthetic_facts
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
 from ortkit.remedies import commands
@@ -36,7 +36,7 @@ def pyproject(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
 
 
 def dockerfile(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
-    python, whole = candidates.python_tag(facts), _with_kept(plan)
+    python, whole = facts.interpreter.python_tag, _with_kept(plan)
     given = [f"{name} {version}" for name, version in (("CUDA", request.cuda), ("cuDNN", request.cudnn)) if version]
     if given or python.endswith("t"):
         yield f"# Build with --build-arg BASE=<an image that has {', '.join([*given, f'Python {python}'])}>."

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ortkit.planning import candidates, queries
 from ortkit.planning.synthetic_facts import UNKNOWN_SITE
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Wheel
 from ortkit.util.text import listing, printable
+from ortkit.vendors.nvidia.planning import hardware
 
 
 def document(plan: Plan, commands: Sequence[str]) -> dict[str, Any]:
@@ -54,11 +54,11 @@ def text(lines: Iterable[str]) -> str:
 
 
 def _machine(facts: Facts) -> str:
-    here, driver = facts.interpreter, queries.driver_version(facts)
-    parts = [f"Python {candidates.python_tag(facts)} on {here.platform}"]
+    here, driver = facts.interpreter, hardware.driver_version(facts)
+    parts = [f"Python {facts.interpreter.python_tag} on {here.platform}"]
     if driver:
         parts.append(f"driver {driver}")
-    parts += dict.fromkeys(gpu.label for gpu in queries.gpus(facts))
+    parts += dict.fromkeys(gpu.label for gpu in hardware.gpus(facts))
     return ", ".join(parts) if here.site == UNKNOWN_SITE else f"{here.executable} ({', '.join(parts)})"
 
 

@@ -7,16 +7,16 @@ import os
 from ortkit.errors import InputError
 from ortkit.records.codec import decode, encode
 from ortkit.records.facts import Facts
-from ortkit.records.libraries import Copy, Problem
+from ortkit.records.libraries import Copy, Defect
 from ortkit.util.documents import DocumentType, WrongKindError
 from ortkit.util.files import MIB, write_atomically
 
 _FACTS = DocumentType("ortkit facts", 1, 16 * MIB, "is not a file made by --save")
-_PROBLEMS_OF_0_1 = {
-    "really": Problem.MISNAMED,
-    "lacks": Problem.MISSING_SYMBOL,
-    "its": Problem.MISSING_PART,
-    "without": Problem.MISSING_ZLIBWAPI,
+_DEFECTS_OF_0_1 = {
+    "really": Defect.MISNAMED,
+    "lacks": Defect.MISSING_SYMBOL,
+    "its": Defect.MISSING_PART,
+    "without": Defect.MISSING_ZLIBWAPI,
 }
 """ortkit 0.1 saved only the text of a problem. Its first word tells the kind."""
 
@@ -48,10 +48,10 @@ def load(path: str) -> Facts:
         facts = decode(Facts, document.get("facts"))
     except ValueError as error:
         raise InputError(f"{path!r} is damaged: {error}") from None
-    return facts._replace(copies=tuple(map(_with_problem_kind, facts.copies)))
+    return facts._replace(copies=tuple(map(_with_defect, facts.copies)))
 
 
-def _with_problem_kind(copy: Copy) -> Copy:
-    if copy.problem and copy.problem_kind is None:
-        return copy._replace(problem_kind=_PROBLEMS_OF_0_1.get(copy.problem.partition(" ")[0], Problem.UNREADABLE))
+def _with_defect(copy: Copy) -> Copy:
+    if copy.problem and copy.defect is None:
+        return copy._replace(defect=_DEFECTS_OF_0_1.get(copy.problem.partition(" ")[0], Defect.UNREADABLE))
     return copy

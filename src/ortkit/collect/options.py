@@ -9,11 +9,8 @@ from ortkit.collect import interpreter
 from ortkit.collect.gather import Target, gather
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Interpreter
-from ortkit.util.processes import LONGEST_TIMEOUT
-from ortkit.util.processes import check_timeout as check_timeout
+from ortkit.util.processes import check_timeout
 from ortkit.vendors.nvidia.collect.hardware import parse_driver, parse_gpu
-
-LONGEST_WAIT = LONGEST_TIMEOUT
 
 
 def examine(

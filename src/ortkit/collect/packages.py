@@ -12,7 +12,7 @@ from ortkit.collect import wheel_record
 from ortkit.records.packages import Distribution, Interpreter
 from ortkit.util import requirements
 from ortkit.util.folders import head_of, identity, names_in
-from ortkit.util.requirements import canonical as canonical
+from ortkit.util.requirements import canonical
 from ortkit.vendors.nvidia import catalog
 
 _MAYBE_FLAVOUR = r".*onnxruntime.*|ort-.*nightly.*"

@@ -16,7 +16,6 @@ from ortkit.errors import InputError
 from ortkit.fix import InstallError, generated_wheels, installer, manifest
 from ortkit.fix.dependencies import KeptPackages, fetch_with_dependencies
 from ortkit.fix.manifest import Bundle, BundledWheel, Manifest
-from ortkit.planning.candidates import python_tag
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan
 from ortkit.util.digests import sha256_of
@@ -106,7 +105,7 @@ def _download(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
     Path(draft, placeholder.filename).write_bytes(placeholder.wheel())
     found = ((path, *_name_and_version(path)) for path in sorted(Path(draft).glob("*.whl")))
     bundled = [BundledWheel(n, version, path.name, sha256_of(str(path)), feeds.get(n)) for path, n, version in found]
-    contents = Manifest(here.platform, python_tag(facts), facts.provider, tuple(bundled))
+    contents = Manifest(here.platform, facts.interpreter.python_tag, facts.provider, tuple(bundled))
     # In one run, pip would uninstall a CPU wheel only after it had written the GPU build over that.
     lines = [wheel.line for wheel in bundled if wheel.name != placeholder.name]
     requirements = "".join(f"{line}\n" for line in ("--no-index", "--find-links .", *lines))
@@ -116,7 +115,7 @@ def _download(facts: Facts, plan: Plan, draft: str, seconds: float) -> Manifest:
 
 
 def _for_machine(facts: Facts) -> Iterator[str]:
-    python = python_tag(facts)
+    python = facts.interpreter.python_tag
     yield from ("--no-deps", "--only-binary=:all:", "--implementation=cp", f"--python-version={python.rstrip('t')}")
     yield f"--abi=cp{python.replace('.', '')}"
     yield from (f"--platform={tag}" for tag in manifest.platform_tags(facts.interpreter))

@@ -11,7 +11,6 @@ from packaging.requirements import Requirement
 
 from ortkit.errors import InputError
 from ortkit.fix import InstallError
-from ortkit.planning.candidates import python_tag
 from ortkit.records.codec import decode, encode
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Interpreter
@@ -74,10 +73,10 @@ class Bundle:
 
     def check_fit(self, facts: Facts) -> None:
         here, manifest = facts.interpreter, self.manifest
-        if (manifest.platform, manifest.python) != (here.platform, python_tag(facts)):
+        if (manifest.platform, manifest.python) != (here.platform, facts.interpreter.python_tag):
             raise InputError(
                 f"the bundle is for Python {manifest.python} on {manifest.platform}, "
-                f"but this is Python {python_tag(facts)} on {here.platform}"
+                f"but this is Python {facts.interpreter.python_tag} on {here.platform}"
             )
         supported = {"any", *platform_tags(here)}
         for wheel in manifest.wheels:

@@ -6,19 +6,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ortkit.catalog.releases import Release, releases
-from ortkit.planning import pins, queries
+from ortkit.planning import Obstacle, pins, queries
 from ortkit.records.facts import Facts
 from ortkit.records.libraries import FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS, Needs
 from ortkit.records.plans import Request, Wheel
 from ortkit.util.text import listing
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import hardware
 
 GPU_WHEEL = "onnxruntime-gpu"
-
-
-class Obstacle(Exception):
-    """Why a candidate can't work. The text names no version of ONNX Runtime, so that releases can share it."""
 
 
 class Candidate(NamedTuple):
@@ -31,11 +28,6 @@ class Candidate(NamedTuple):
     @property
     def version(self) -> str:
         return self.wheel.version or ""
-
-
-def python_tag(facts: Facts) -> str:
-    interpreter = facts.interpreter
-    return ".".join(interpreter.version.split(".")[:2]) + ("t" if interpreter.free_threaded else "")
 
 
 def for_this_platform(facts: Facts) -> list[Release]:
@@ -51,17 +43,19 @@ def for_this_system(facts: Facts) -> list[Release]:
 
 
 def for_this_python(facts: Facts) -> list[Release]:
-    return [release for release in for_this_system(facts) if python_tag(facts) in release.pythons]
+    return [release for release in for_this_system(facts) if facts.interpreter.python_tag in release.pythons]
 
 
 def python_is_newer_than_catalogue(facts: Facts) -> bool:
-    return numbers(python_tag(facts)) > numbers(releases()[0].pythons[-1])
+    return numbers(facts.interpreter.python_tag) > numbers(releases()[0].pythons[-1])
 
 
 def has_a_wheel(facts: Facts) -> bool:
     """Tells whether a GPU wheel exists for this Python. One that is newer than the catalogue is taken to have one."""
     wheels = for_this_system(facts) if facts.interpreter.implementation == "cpython" else []
-    return any(python_is_newer_than_catalogue(facts) or python_tag(facts) in release.pythons for release in wheels)
+    return any(
+        python_is_newer_than_catalogue(facts) or facts.interpreter.python_tag in release.pythons for release in wheels
+    )
 
 
 def installed(facts: Facts) -> Candidate | None:
@@ -75,7 +69,7 @@ def installed(facts: Facts) -> Candidate | None:
 def candidates(facts: Facts, request: Request) -> Iterator[Candidate]:
     """Yields the installed build if it is whole, then the default index's releases and the feed's, newest first."""
     current = installed(facts)
-    if current and queries.is_whole(facts) and not request.portable and GPU_WHEEL not in request.reinstall:
+    if current and queries.is_whole(facts) and not request.portable and not request.reinstall_runtime:
         yield current
     for release in for_this_platform(facts):
         wheel = Wheel(GPU_WHEEL, release.version, release.feed, release.megabytes)
@@ -94,7 +88,7 @@ def check(facts: Facts, request: Request, candidate: Candidate) -> None:
     for obstacle in (*_wheel_obstacles(facts, candidate.release), *_toolkit_obstacles(facts, request, candidate.needs)):
         raise Obstacle(obstacle)
     has_run = candidate.release is None and facts.probe and facts.probe.passed and not facts.assumes_hardware
-    is_proven = has_run and len(set(queries.gpus(facts))) <= 1
+    is_proven = has_run and len(set(hardware.gpus(facts))) <= 1
     for obstacle in () if is_proven else _hardware_obstacles(facts, candidate.needs):
         raise Obstacle(obstacle)
     if candidate.version in request.exclude:
@@ -110,8 +104,8 @@ def _wheel_obstacles(facts: Facts, release: Release | None) -> Iterator[str]:
         return
     if here.implementation != "cpython":
         yield f"no wheel for {here.implementation}"
-    if python_tag(facts) not in release.pythons:
-        yield f"no wheel for Python {python_tag(facts)}"
+    if facts.interpreter.python_tag not in release.pythons:
+        yield f"no wheel for Python {facts.interpreter.python_tag}"
     if numbers(release.glibc) > numbers(here.glibc):
         yield f"built for a newer glibc than {here.glibc}"
     refused = bool(facts.build and facts.build.refused_stack)
@@ -133,7 +127,7 @@ def _toolkit_obstacles(facts: Facts, request: Request, needs: Needs) -> Iterator
         if given < numbers(first)[: len(given)]:
             yield f"built for CUDA {cuda}, which cuDNN supports from {first}"
     for product, title, version in (("cuda", "CUDA", request.cuda), ("cudnn", "cuDNN", request.cudnn)):
-        for gpu in queries.gpus(facts) if version else ():
+        for gpu in hardware.gpus(facts) if version else ():
             # Code for the first GPU of a generation runs on the later ones.
             first = catalog.first_release_for(product, f"{major(gpu.capability)}.0")
             if numbers(version) < numbers(first)[: len(numbers(version))]:
@@ -142,13 +136,13 @@ def _toolkit_obstacles(facts: Facts, request: Request, needs: Needs) -> Iterator
 
 def _hardware_obstacles(facts: Facts, needs: Needs) -> Iterator[str]:
     cuda = needs.cuda_major
-    if cuda and queries.driver_supports(facts, cuda) is False:
-        oldest, have = catalog.oldest_driver(cuda, facts.interpreter.system), queries.driver_version(facts)
+    if cuda and hardware.driver_supports(facts, cuda) is False:
+        oldest, have = catalog.oldest_driver(cuda, facts.interpreter.system), hardware.driver_version(facts)
         yield f"CUDA {cuda} needs driver {oldest or 'updates'} or later" + (f", and this is {have}" if have else "")
-    if unsupported := queries.lacks_code_for(facts, needs.gpu_targets):
+    if unsupported := hardware.lacks_code_for(facts, needs.gpu_targets):
         yield f"no code for {listing(gpu.label for gpu in unsupported)}"
     oldest, newest = catalog.gpus_of_cuda(cuda or 0)
-    for gpu in queries.gpus(facts):
+    for gpu in hardware.gpus(facts):
         capability = numbers(gpu.capability)
         if capability and (capability < numbers(oldest) or (newest and capability > numbers(newest))):
             yield f"CUDA {cuda} does not support {gpu.label}"

@@ -1,29 +1,14 @@
-"""Plans for what the catalogue does not cover: other vendors' providers, and a Python that is newer than it."""
+"""Plans for the providers whose wheels no catalogue describes."""
 
 from __future__ import annotations
 
 from ortkit.catalog.providers import device_named
-from ortkit.catalog.releases import releases
-from ortkit.planning import python_dependencies, queries
-from ortkit.planning.candidates import GPU_WHEEL, Obstacle
-from ortkit.planning.solver import solve
+from ortkit.planning import Obstacle, python_dependencies, queries
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request, Wheel
 from ortkit.util.versions import numbers
 
 _FIRST_RELEASE_WITH_PLUGINS = (1, 23)
-
-
-def for_a_new_python(facts: Facts, request: Request) -> Plan:
-    """Returns a plan for a Python newer than the catalogue, taking its release to be like the newest that is known."""
-    newest = releases()[0]
-    here = facts.interpreter._replace(version=newest.pythons[-1].rstrip("t"))
-    older = tuple(release.version for release in releases() if release.version != newest.version)
-    plan = solve(facts._replace(interpreter=here), request._replace(exclude=(*request.exclude, *older)))
-    if not (plan.runtime and plan.installs_runtime):
-        return plan
-    runtime = plan.runtime._replace(operator=">=")
-    return plan._replace(runtime=runtime, install=(runtime, *plan.install[1:]))
 
 
 def for_another_provider(facts: Facts, request: Request) -> Plan:
@@ -42,7 +27,7 @@ def for_another_provider(facts: Facts, request: Request) -> Plan:
         if request.exclude or predates_plugins or build.refused_stack:
             runtime = runtime._replace(operator="!=")
         else:
-            stays = queries.is_whole(facts) and GPU_WHEEL not in request.reinstall
+            stays = queries.is_whole(facts) and not request.reinstall_runtime
     try:
         supports_numpy_2 = build.supports_numpy_2 if build and runtime.requirement.count("==") else None
         numpy = list(python_dependencies.numpy_for(facts, supports_numpy_2, is_brought_along=not stays))

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Distribution
-from ortkit.util.requirements import admits as admits
-from ortkit.util.requirements import split as split
+from ortkit.util.requirements import admits, split
 from ortkit.vendors.nvidia.catalog import TOOLKIT_WHEEL_PREFIXES
 
 _EXACT = re.compile(r"==([0-9]+(?:\.[0-9]+){2,})(?:\.\*)?")

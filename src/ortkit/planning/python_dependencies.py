@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ortkit.planning import pins, queries
-from ortkit.planning.candidates import GPU_WHEEL, Candidate, Obstacle, python_tag
+from ortkit.planning import Obstacle, pins, queries
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request, Wheel
+from ortkit.util.requirements import admits, split
 
 _LAST_NUMPY_1 = {"3.8": "1.24.4", **dict.fromkeys(["3.9", "3.10", "3.11", "3.12"], "1.26.4")}
 _NUMPY_MEGABYTES = 18
 
 
-def for_build(facts: Facts, candidate: Candidate) -> Iterator[Wheel]:
-    """Yields the NumPy and protobuf that a build needs. Raises `Obstacle` if another package stands against them."""
-    yield from numpy_for(facts, candidate.supports_numpy_2, is_brought_along=candidate.release is not None)
-    for name, specifier in map(pins.split, candidate.release.requires if candidate.release else ()):
+def for_build(facts: Facts, supports_numpy_2: bool | None, requires: Sequence[str] | None) -> Iterator[Wheel]:
+    """Yields the NumPy and protobuf that a build needs. Raises `Obstacle` if another package stands against them.
+
+    `requires` are the requirements of a build that is to be installed, and None for one that stays.
+    """
+    yield from numpy_for(facts, supports_numpy_2, is_brought_along=requires is not None)
+    for name, specifier in map(split, requires or ()):
         present = facts.distribution(name)
-        if name == "protobuf" and present and not pins.admits(specifier, present.version):
+        if name == "protobuf" and present and not admits(specifier, present.version):
             oldest = specifier.lstrip(">=")
             _check_replaceable(facts, name, oldest, f"needs protobuf {oldest} or later")
             yield Wheel(name, oldest, operator=">=")
@@ -27,7 +30,7 @@ def for_build(facts: Facts, candidate: Candidate) -> Iterator[Wheel]:
 def numpy_for(facts: Facts, supports_numpy_2: bool | None, is_brought_along: bool) -> Iterator[Wheel]:
     is_missing = facts.interpreter.module("numpy") is None
     if supports_numpy_2 is False and (is_missing or queries.has_numpy_2(facts)):
-        version = _LAST_NUMPY_1.get(python_tag(facts))
+        version = _LAST_NUMPY_1.get(facts.interpreter.python_tag)
         if version is None:
             raise Obstacle(f"needs NumPy 1, which has no wheel for Python {facts.interpreter.version}")
         _check_replaceable(facts, "numpy", version, "needs NumPy 1")
@@ -36,9 +39,10 @@ def numpy_for(facts: Facts, supports_numpy_2: bool | None, is_brought_along: boo
         yield Wheel("numpy", megabytes=_NUMPY_MEGABYTES)
 
 
-def kept(facts: Facts, candidate: Candidate) -> Iterator[Wheel]:
+def kept(facts: Facts, supports_numpy_2: bool | None) -> Iterator[Wheel]:
+    """Yields the installed NumPy 1, if the build relies on that."""
     numpy = queries.imported(facts, "numpy")
-    if numpy and candidate.supports_numpy_2 is False and not queries.has_numpy_2(facts):
+    if numpy and supports_numpy_2 is False and not queries.has_numpy_2(facts):
         yield Wheel(numpy.name, numpy.version)
 
 
@@ -47,7 +51,7 @@ def with_reinstalls(facts: Facts, request: Request, plan: Plan) -> Plan:
     gutted = [wheel.name for wheel in plan.install if wheel.name == "numpy" and not facts.interpreter.module("numpy")]
     for name in dict.fromkeys([*request.reinstall, *gutted]):
         present = facts.distribution(name)
-        if present and name != GPU_WHEEL and present not in plan.remove:
+        if present and present not in plan.remove:
             again = [] if any(wheel.name == name for wheel in plan.install) else [Wheel(name, present.version)]
             remove = queries.in_the_way(facts, [present], plan.location)
             plan = plan._replace(install=(*plan.install, *again), remove=(*plan.remove, *remove))

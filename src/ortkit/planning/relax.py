@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ortkit.catalog.releases import releases
-from ortkit.planning import candidates, pins, queries
+from ortkit.planning import candidates, pins
 from ortkit.planning.solver import solve
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Request
 from ortkit.standalone.enter import OLDEST_PYTHON
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import hardware
 
 _MOST_PACKAGES_TRIED = 32
 """Each try is a run of the solver, so without a limit the work would grow with the square of the packages."""
@@ -69,7 +70,7 @@ def _changing_request(**changes: Any) -> _Change:
 def _drivers(facts: Facts, request: Request) -> Iterator[Relaxation]:
     for cuda in catalog.CUDA_MAJORS:
         oldest = catalog.oldest_driver(cuda, facts.interpreter.system)
-        if oldest and queries.driver_supports(facts, cuda) is False:
+        if oldest and hardware.driver_supports(facts, cuda) is False:
             yield Relaxation("driver", oldest, f"driver {oldest} or later", _changing_facts(assumed_driver=oldest))
 
 
@@ -118,7 +119,7 @@ def _pinning_packages(facts: Facts, request: Request) -> Iterator[Relaxation]:
 
 
 def _gpus(facts: Facts, request: Request) -> Iterator[Relaxation]:
-    gpus = queries.gpus(facts)
+    gpus = hardware.gpus(facts)
     for gpu in dict.fromkeys(gpus) if len(set(gpus)) > 1 else ():
         others = tuple(other for other in gpus if other != gpu)
         yield Relaxation("gpu", "", f"{gpu.label} left out (see --assume-gpu)", _changing_facts(assumed_gpus=others))

@@ -6,13 +6,16 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ortkit.planning import candidates, pins, python_dependencies, queries
-from ortkit.planning.candidates import Candidate, Obstacle
+from ortkit.catalog.releases import releases
+from ortkit.planning import Obstacle, candidates, pins, python_dependencies, queries
+from ortkit.planning.candidates import Candidate
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
 from ortkit.util.paths import folder_of, name_of
+from ortkit.util.requirements import admits
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import hardware
 from ortkit.vendors.nvidia.planning.library_sources import LibrarySources
 
 
@@ -45,14 +48,27 @@ def solve(facts: Facts, request: Request) -> Plan:
     )
 
 
+def for_a_new_python(facts: Facts, request: Request) -> Plan:
+    """Returns a plan for a Python newer than the catalogue, taking its release to be like the newest that is known."""
+    newest = releases()[0]
+    here = facts.interpreter._replace(version=newest.pythons[-1].rstrip("t"))
+    older = tuple(release.version for release in releases() if release.version != newest.version)
+    plan = solve(facts._replace(interpreter=here), request._replace(exclude=(*request.exclude, *older)))
+    if not (plan.runtime and plan.installs_runtime):
+        return plan
+    runtime = plan.runtime._replace(operator=">=")
+    return plan._replace(runtime=runtime, install=(runtime, *plan.install[1:]))
+
+
 def _try(facts: Facts, request: Request, candidate: Candidate, location: str) -> _Trial:
+    release, runtime = candidate.release, candidate.wheel
+    requires = release.requires if release else None
     try:
         candidates.check(facts, request, candidate)
         sources = LibrarySources(facts, request, candidate.needs, location)
-        others = list(python_dependencies.for_build(facts, candidate))
+        others = list(python_dependencies.for_build(facts, candidate.supports_numpy_2, requires))
     except Obstacle as obstacle:
         return _Trial(candidate, obstacle=str(obstacle))
-    release, runtime = candidate.release, candidate.wheel
     if runtime.feed and request.feed:
         runtime = runtime._replace(feed=request.feed)
     flavours = [found for found in facts.distributions if release and (found.flavour or found.is_placeholder)]
@@ -62,8 +78,12 @@ def _try(facts: Facts, request: Request, candidate: Candidate, location: str) ->
         candidate.needs,
         install=(*([runtime] if release else []), *others, *sources.install.values()),
         remove=tuple(dict.fromkeys([*queries.in_the_way(facts, flavours, location), *sources.remove])),
-        keep=(*([] if release else [runtime]), *python_dependencies.kept(facts, candidate), *sources.keep.values()),
-        requires=release.requires if release else (),
+        keep=(
+            *([] if release else [runtime]),
+            *python_dependencies.kept(facts, candidate.supports_numpy_2),
+            *sources.keep.values(),
+        ),
+        requires=requires or (),
         libraries=sources.libraries,
         folders=_folders_to_put_first(facts, sources.libraries),
     )
@@ -81,7 +101,7 @@ def _cost(facts: Facts, trial: _Trial) -> tuple[int, ...]:
     # The empty wheel takes the GPU build's version, so what others ask of the CPU wheel is asked of that.
     has_cpu_wheel = any(flavour.name == "onnxruntime" for flavour in facts.flavours)
     unmet = not has_cpu_wheel and not all(
-        pins.admits(c.specifier, candidate.version) for c in pins.claims(facts, "onnxruntime")
+        admits(c.specifier, candidate.version) for c in pins.claims(facts, "onnxruntime")
     )
     return (*last_resorts, unmet, trial.changed_parts, candidate.release is not None, candidate.version not in versions)
 
@@ -153,13 +173,13 @@ def _broken_requirements(facts: Facts, plan: Plan) -> Iterator[str]:
     versions = {**{wheel.name: wheel.version for wheel in plan.install if wheel.is_exact}, "onnxruntime": version}
     for name in dict.fromkeys([*versions, *(found.name for found in plan.remove)]):
         for claim in pins.claims(facts, name):
-            if name not in versions or not pins.admits(claim.specifier, versions[name] or ""):
+            if name not in versions or not admits(claim.specifier, versions[name] or ""):
                 yield f"Warning: {claim}, which will not hold."
 
 
 def _unknown_hardware(facts: Facts, chosen: Candidate) -> Iterator[str]:
     oldest = catalog.oldest_driver(chosen.needs.cuda_major or 0, facts.interpreter.system)
-    if oldest and queries.driver_supports(facts, chosen.needs.cuda_major) is None:
+    if oldest and hardware.driver_supports(facts, chosen.needs.cuda_major) is None:
         yield f"No driver is known. This plan needs {oldest} or later; --assume-driver plans for an older one."
-    if chosen.needs.gpu_targets and not any(gpu.capability for gpu in queries.gpus(facts)):
+    if chosen.needs.gpu_targets and not any(gpu.capability for gpu in hardware.gpus(facts)):
         yield "No GPU is known; --assume-gpu makes sure that the plan has code for one."

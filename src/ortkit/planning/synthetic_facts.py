@@ -33,9 +33,9 @@ def described(provider: str, platform: str, python: str, glibc: str | None) -> F
     return Facts(provider, interpreter, Host())
 
 
-def new_environment(facts: Facts, prefix: str, python_tag: str) -> Facts:
+def new_environment(facts: Facts, prefix: str) -> Facts:
     """Returns the facts of a fresh venv on the machine of `facts`."""
-    on_windows = facts.interpreter.system == "windows"
+    on_windows, python_tag = facts.interpreter.system == "windows", facts.interpreter.python_tag
     site = paths.join(prefix, "Lib/site-packages" if on_windows else f"lib/python{python_tag}/site-packages")
     interpreter = facts.interpreter._replace(
         executable=paths.join(prefix, "Scripts/python.exe" if on_windows else "bin/python"),

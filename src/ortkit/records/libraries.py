@@ -86,7 +86,7 @@ class InstallFolder(NamedTuple):
     home: str
 
 
-class Problem(str, enum.Enum):
+class Defect(str, enum.Enum):
     """Why a copy of a library can't serve."""
 
     UNREADABLE = "unreadable"
@@ -111,10 +111,10 @@ class Copy(NamedTuple):
     cuda_major: Optional[int] = None
     problem: Optional[str] = None
     """Why it can't serve, in words for the user."""
-    problem_kind: Optional[Problem] = None
+    defect: Optional[Defect] = None
 
-    def with_problem(self, kind: Problem, text: str) -> "Copy":
-        return self._replace(problem=text, problem_kind=kind)
+    def with_problem(self, kind: Defect, text: str) -> "Copy":
+        return self._replace(problem=text, defect=kind)
 
 
 class Needs(NamedTuple):

@@ -69,6 +69,11 @@ class Interpreter(NamedTuple):
         return f"{self.system}-{self.machine}"
 
     @property
+    def python_tag(self) -> str:
+        """Returns what tells wheels for it apart, such as `3.12`, or `3.13t` for the free-threaded build."""
+        return ".".join(self.version.split(".")[:2]) + ("t" if self.free_threaded else "")
+
+    @property
     def markers(self) -> dict[str, str]:
         """Returns this interpreter's values for the variables in a requirement's marker."""
         system, platform = _SYSTEM_NAMES.get(self.system, (self.system.title(), self.system))

@@ -36,6 +36,8 @@ class Request(NamedTuple):
     cudnn: Optional[str] = None
     reinstall: tuple[str, ...] = ()
     """Distributions that must be installed anew, although they may look whole."""
+    reinstall_runtime: bool = False
+    """Whether ONNX Runtime must be installed anew, whichever distribution it then comes from."""
     exclude: tuple[str, ...] = ()
     """Versions of ONNX Runtime that were seen to fail here."""
     portable: bool = False

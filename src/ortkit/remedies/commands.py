@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from ortkit.catalog.providers import PLUGINS
-from ortkit.planning import pins
 from ortkit.planning.synthetic_facts import UNKNOWN_SITE
 from ortkit.records import steps
 from ortkit.records.facts import Facts
@@ -14,6 +13,7 @@ from ortkit.records.plans import Plan
 from ortkit.records.steps import Step
 from ortkit.remedies.shells import POSIX
 from ortkit.util import paths
+from ortkit.util.requirements import split
 from ortkit.vendors.nvidia import remedies
 
 _ASK_FOR_SITE = 'import sysconfig; print(sysconfig.get_path("platlib"))'
@@ -42,7 +42,7 @@ def default_index_requirements(plan: Plan) -> list[str]:
     """Returns what to install from the default index, with the requirements of a wheel that comes from the feed."""
     planned = {wheel.name for wheel in plan.install}
     from_feed = any(wheel.feed for wheel in plan.install)
-    dependencies = [line for line in plan.requires if from_feed and pins.split(line)[0] not in planned]
+    dependencies = [line for line in plan.requires if from_feed and split(line)[0] not in planned]
     return [*(wheel.requirement for wheel in plan.install if not wheel.feed), *dependencies]
 
 

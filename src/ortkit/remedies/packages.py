@@ -15,7 +15,7 @@ from ortkit.util.text import listing
 from ortkit.vendors.nvidia import remedies
 
 _NEW_ENVIRONMENT = "gpu-venv"
-_REINSTALL_RUNTIME = Request(reinstall=(candidates.GPU_WHEEL,))
+_REINSTALL_RUNTIME = Request(reinstall_runtime=True)
 
 
 class Planner:
@@ -84,7 +84,7 @@ class Planner:
             return fallback.for_another_provider(self._facts, request)
         plan = self.solve(request)
         if not plan.feasible and candidates.python_is_newer_than_catalogue(self._facts):
-            return fallback.for_a_new_python(self._facts, request)
+            return solver.for_a_new_python(self._facts, request)
         return plan
 
     def _change_release(self, unsuitable: tuple[str, ...]) -> Remedy:
@@ -134,7 +134,7 @@ def _find_a_wheel(facts: Facts) -> Remedy:
     """Returns the nearest way to a wheel that works, where none does in this environment."""
     if remedy := remedies.for_a_system_without_wheels(facts):
         return remedy
-    alone = synthetic_facts.new_environment(facts, _NEW_ENVIRONMENT, candidates.python_tag(facts))
+    alone = synthetic_facts.new_environment(facts, _NEW_ENVIRONMENT)
     if Planner(alone).is_feasible():
         return _in_a_new_environment(facts, "No release fits beside the packages that are installed here.")
     for way in ways_out(alone, Request()):
@@ -153,7 +153,7 @@ def _find_a_wheel(facts: Facts) -> Remedy:
 def _in_a_new_environment(facts: Facts, reason: str) -> Remedy:
     here = facts.interpreter
     prefix = paths.join(here.folder, _NEW_ENVIRONMENT)
-    fresh = synthetic_facts.new_environment(facts, prefix, candidates.python_tag(facts))
+    fresh = synthetic_facts.new_environment(facts, prefix)
     maker = ("uv", "venv", "--seed") if here.path_file else (here.executable, "-m", "venv")
     return Remedy(
         f"{reason} To set up an environment of its own, run:",

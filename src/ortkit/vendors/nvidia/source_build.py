@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ortkit.catalog.releases import Release, releases
-from ortkit.planning import pins, queries
+from ortkit.planning import pins
 from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.machine import Toolchain
@@ -13,6 +13,7 @@ from ortkit.records.plans import Request
 from ortkit.util import paths
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import hardware
 
 _BYTES_PER_JOB = 4 << 30
 """What nvcc takes for the largest kernels."""
@@ -38,10 +39,10 @@ def notes(facts: Facts, request: Request, toolchain: Toolchain) -> Iterator[str]
         yield "No cuDNN with its headers was found: install it, and correct --cudnn_home."
     if not _architectures(facts):
         yield "No GPU is known, so the build will ask the driver. --assume-gpu names one."
-    if queries.driver_supports(facts, major(cuda)) is False:
+    if hardware.driver_supports(facts, major(cuda)) is False:
         yield f"The driver is too old for CUDA {major(cuda)}: update it, or build with an older toolkit."
     oldest = catalog.gpus_of_cuda(major(cuda) or 0)[0]
-    for gpu in queries.gpus(facts):
+    for gpu in hardware.gpus(facts):
         if () < numbers(gpu.capability) < numbers(oldest):
             yield f"CUDA {major(cuda)} can't build for {gpu.label}: use an older toolkit."
         first = catalog.first_release_for("cuda", gpu.capability or "")
@@ -102,7 +103,7 @@ def _release(request: Request, toolchain: Toolchain) -> Release:
 
 
 def _architectures(facts: Facts) -> list[str]:
-    capabilities = {gpu.capability for gpu in queries.gpus(facts) if gpu.capability}
+    capabilities = {gpu.capability for gpu in hardware.gpus(facts) if gpu.capability}
     return [capability.replace(".", "") for capability in sorted(capabilities, key=numbers)]
 
 

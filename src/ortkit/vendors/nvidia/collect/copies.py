@@ -11,7 +11,7 @@ from ortkit.native import Binary
 from ortkit.native.dependencies import missing_symbols
 from ortkit.native.glibc_loader import GlibcLoader
 from ortkit.native.loader import Loader
-from ortkit.records.libraries import Copy, InstallFolder, Lookup, Problem
+from ortkit.records.libraries import Copy, Defect, InstallFolder, Lookup
 from ortkit.records.packages import Interpreter
 from ortkit.util.folders import identity, names_in, real_file
 from ortkit.vendors.nvidia import binaries, catalog
@@ -109,11 +109,11 @@ def _describe(loader: Loader, users: Sequence[Binary], default: Lookup, path: st
     if default.hit and _real_folder(default.hit.path) == _real_folder(path):
         copy = copy._replace(reach="loaded" if default.hit.step == "loaded" else "default")
     if attempt.outcome != "found":
-        return copy.with_problem(Problem.UNREADABLE, attempt.detail or attempt.outcome)
+        return copy.with_problem(Defect.UNREADABLE, attempt.detail or attempt.outcome)
     library = loader.open(path)
     if library.soname and library.soname != soname:
         is_alias = catalog.soname_major(soname) == catalog.soname_major(library.soname)  # libcublas.so.12.9
-        return None if is_alias else copy.with_problem(Problem.MISNAMED, f"really {library.soname}")
+        return None if is_alias else copy.with_problem(Defect.MISNAMED, f"really {library.soname}")
     copy = copy._replace(version=loader.conventions.version_of(library))
     if problem := next(_problems(loader, users, soname, library), None):
         copy = copy.with_problem(*problem)
@@ -124,18 +124,18 @@ def _describe(loader: Loader, users: Sequence[Binary], default: Lookup, path: st
     return copy
 
 
-def _problems(loader: Loader, users: Sequence[Binary], soname: str, library: Binary) -> Iterator[tuple[Problem, str]]:
+def _problems(loader: Loader, users: Sequence[Binary], soname: str, library: Binary) -> Iterator[tuple[Defect, str]]:
     for user in users:
         yield from (
-            (Problem.MISSING_SYMBOL, f"lacks {symbol}") for symbol in missing_symbols(loader, user, soname, library)
+            (Defect.MISSING_SYMBOL, f"lacks {symbol}") for symbol in missing_symbols(loader, user, soname, library)
         )
     if catalog.product_of(soname) == "cudnn" and (named := binaries.cudnn_parts(library)):
         essential = catalog.cudnn_parts_for_conv(soname)
         for part in (*essential, *(catalog.cudnn_part(soname, name) for name in named)):
             outcome = loader.examine("", _beside(library.path, part)).outcome
             if outcome == "damaged" or (outcome != "found" and part in essential):
-                yield Problem.MISSING_PART, f"its {part} is {outcome}"
+                yield Defect.MISSING_PART, f"its {part} is {outcome}"
     if catalog.product_of(soname) == "cudnn" and binaries.needs_zlibwapi(loader, library):
         found = loader.locate(ZLIBWAPI, [library], "first use").path or loader.try_open(_beside(library.path, ZLIBWAPI))
         if not found:
-            yield Problem.MISSING_ZLIBWAPI, f"without {ZLIBWAPI}"
+            yield Defect.MISSING_ZLIBWAPI, f"without {ZLIBWAPI}"

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from ortkit.planning import pins, queries
-from ortkit.planning.candidates import Obstacle
+from ortkit.planning import Obstacle, pins, queries
 from ortkit.records.facts import Facts
 from ortkit.records.libraries import Copy, Needs
 from ortkit.records.packages import Distribution
@@ -15,6 +14,7 @@ from ortkit.util import paths
 from ortkit.util.versions import major
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.catalog import Family
+from ortkit.vendors.nvidia.planning import hardware
 from ortkit.vendors.nvidia.planning.selection import is_essential, is_fit, select
 from ortkit.vendors.nvidia.planning.wheel_versions import WheelPicker
 
@@ -116,7 +116,7 @@ class LibrarySources:
         """Raises `Obstacle` unless cuDNN suits the GPUs, and PyTorch too: a process holds one for each soname."""
         cudnn = catalog.of_family("cudnn", (*self._needs.linked, *self._needs.first_use))
         given = self._request.cudnn
-        if given and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(given):
+        if given and hardware.has_old_gpu(self._facts) and hardware.drops_old_gpus(given):
             raise Obstacle(f"cuDNN {given} supports no GPU below compute capability {catalog.CUDNN_DROP_BELOW}")
         for holder, cuda, soname in self._pinned_cudnns():
             if soname == cudnn and cuda != self._cuda:
@@ -153,7 +153,7 @@ class LibrarySources:
 
     def _can_serve(self, copy: Copy) -> bool:
         is_cudnn, owner = catalog.product_of(copy.soname) == "cudnn", self._owner(copy)
-        if is_cudnn and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(copy.version):
+        if is_cudnn and hardware.has_old_gpu(self._facts) and hardware.drops_old_gpus(copy.version):
             return False
         if (copy.path in self._owners and not owner) or (owner and owner.name in self._request.reinstall):
             return False

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from ortkit.planning import pins, queries
-from ortkit.planning.candidates import Obstacle
+from ortkit.planning import Obstacle, pins
 from ortkit.records.facts import Facts
-from ortkit.records.libraries import Problem
+from ortkit.records.libraries import Defect
 from ortkit.records.plans import Request, Wheel
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog, wheels
 from ortkit.vendors.nvidia.catalog import Family
+from ortkit.vendors.nvidia.planning import hardware
 
-_CURED_BY_A_LATER_RELEASE = (Problem.MISSING_SYMBOL, Problem.MISSING_ZLIBWAPI)
+_CURED_BY_A_LATER_RELEASE = (Defect.MISSING_SYMBOL, Defect.MISSING_ZLIBWAPI)
 
 
 class WheelPicker:
@@ -32,7 +32,7 @@ class WheelPicker:
         if None in objections:
             return options[objections.index(None)]
         wanted = f"{family.title} {self._cuda if family.product == 'cuda' else catalog.soname_major(soname)}"
-        if family.product == "cudnn" and queries.has_old_gpu(self._facts):
+        if family.product == "cudnn" and hardware.has_old_gpu(self._facts):
             wanted += f" below {catalog.CUDNN_DROP_RELEASE} for this GPU"
         if objections:
             raise Obstacle(f"needs {'a newer ' * self._is_too_old(name)}{wanted}, but {objections[0]}")
@@ -59,18 +59,18 @@ class WheelPicker:
         installed = self._facts.distribution(wheel.name)
         if installed and self._is_too_old(wheel.name) and numbers(wheel.version) <= numbers(installed.version):
             return False
-        if family.product == "cudnn" and queries.has_old_gpu(self._facts) and queries.drops_old_gpus(wheel.version):
+        if family.product == "cudnn" and hardware.has_old_gpu(self._facts) and hardware.drops_old_gpus(wheel.version):
             return False
         return family.product == "cuda" or major(wheel.version) == catalog.soname_major(soname)
 
     def _is_too_old(self, name: str) -> bool:
         """Tells whether the installed release lacks a function, or needs a library that later ones do without."""
         installed = self._facts.distribution(name)
-        lacking = [copy.path for copy in self._facts.copies if copy.problem_kind in _CURED_BY_A_LATER_RELEASE]
+        lacking = [copy.path for copy in self._facts.copies if copy.defect in _CURED_BY_A_LATER_RELEASE]
         return installed is not None and any(map(installed.intact, lacking))
 
     def _tensorrt_versions(self) -> list[str]:
-        capabilities = [numbers(gpu.capability) for gpu in queries.gpus(self._facts) if gpu.capability]
+        capabilities = [numbers(gpu.capability) for gpu in hardware.gpus(self._facts) if gpu.capability]
         releases = catalog.tensorrt_releases(self._cuda)
         return [version for version, oldest in releases if all(have >= numbers(oldest) for have in capabilities)]
 

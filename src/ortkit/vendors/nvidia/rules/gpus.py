@@ -17,6 +17,7 @@ from ortkit.records.problems import Action, Problem
 from ortkit.util.text import listing
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import hardware
 from ortkit.vendors.nvidia.planning.selection import select
 from ortkit.vendors.nvidia.rules import occupancy
 
@@ -32,9 +33,9 @@ def _driver_too_old(facts: Facts, needs: Needs) -> Iterator[Problem]:
     driver, cuda = facts.driver, needs.cuda_major
     is_stub = driver is not None and driver.library is not None and driver.library.kind == "stub"
     overruled = not facts.assumed_driver and (is_stub or (facts.probe is not None and facts.probe.passed))
-    if cuda is None or overruled or queries.driver_supports(facts, cuda) is not False:
+    if cuda is None or overruled or hardware.driver_supports(facts, cuda) is not False:
         return
-    version, oldest = queries.driver_version(facts), catalog.oldest_driver(cuda, facts.interpreter.system)
+    version, oldest = hardware.driver_version(facts), catalog.oldest_driver(cuda, facts.interpreter.system)
     source = (
         "assumed" if facts.assumed_driver else driver.library.path if driver and driver.library else "kernel module"
     )
@@ -53,11 +54,11 @@ def _driver_too_old(facts: Facts, needs: Needs) -> Iterator[Problem]:
 
 
 def _architecture(facts: Facts, needs: Needs) -> Iterator[Problem]:
-    if unsupported := queries.lacks_code_for(facts, needs.gpu_targets):
+    if unsupported := hardware.lacks_code_for(facts, needs.gpu_targets):
         yield Problem(
             codes.GPU_ARCH_UNSUPPORTED,
             f"{facts.label} has no code for {listing(gpu.label for gpu in unsupported)}.",
-            [*rows("gpu", (gpu.label for gpu in queries.gpus(facts))), row("has", " ".join(needs.gpu_targets))],
+            [*rows("gpu", (gpu.label for gpu in hardware.gpus(facts))), row("has", " ".join(needs.gpu_targets))],
             Action.REPAIR_PACKAGES,
             _severity(facts, unsupported),
         )
@@ -67,12 +68,12 @@ def _cudnn_dropped_gpu(facts: Facts, needs: Needs) -> Iterator[Problem]:
     cudnn = select(needs, facts.copies).copy_of("cudnn")
     if cudnn is None:
         return
-    old = [gpu for gpu in queries.gpus(facts) if () < numbers(gpu.capability) < numbers(catalog.CUDNN_DROP_BELOW)]
+    old = [gpu for gpu in hardware.gpus(facts) if () < numbers(gpu.capability) < numbers(catalog.CUDNN_DROP_BELOW)]
     if facts.cudnn_targets and cudnn.reach != "off path":
-        dropped = [gpu for gpu in queries.lacks_code_for(facts, facts.cudnn_targets) if gpu in old]
+        dropped = [gpu for gpu in hardware.lacks_code_for(facts, facts.cudnn_targets) if gpu in old]
         support = row("has", " ".join(facts.cudnn_targets))
     else:
-        dropped = old if queries.drops_old_gpus(cudnn.version) else []
+        dropped = old if hardware.drops_old_gpus(cudnn.version) else []
         support = row(
             "needs", f"compute capability {catalog.CUDNN_DROP_BELOW}, from cuDNN {catalog.CUDNN_DROP_RELEASE}"
         )
@@ -92,7 +93,7 @@ def _severity(facts: Facts, affected: Sequence[Gpu]) -> Severity:
     if facts.probe and facts.probe.passed:
         return "warning"
     listed = facts.driver.answer.gpus if facts.driver and facts.driver.answer else ()
-    candidates = listed[facts.device_id : facts.device_id + 1] or queries.gpus(facts)
+    candidates = listed[facts.device_id : facts.device_id + 1] or hardware.gpus(facts)
     return "error" if all(gpu in affected for gpu in candidates) else "warning"
 
 
@@ -109,8 +110,8 @@ def failed_launch(facts: Facts, match: Clue, evidence: list[str]) -> Problem | N
     kind = codes.CODES[match.code]
     if not kind.stops_kernels:
         return None
-    needs, driver = queries.active_needs(facts), queries.driver_version(facts)
-    evidence = [*evidence, *rows("gpu", (gpu.label for gpu in queries.gpus(facts)))]
+    needs, driver = queries.active_needs(facts), hardware.driver_version(facts)
+    evidence = [*evidence, *rows("gpu", (gpu.label for gpu in hardware.gpus(facts)))]
     if kind is codes.DRIVER_TOO_OLD:
         subject = f"Driver {driver}" if driver else "The driver"
         return Problem(kind, f"{subject} is too old for the GPU code of {facts.label}.", evidence)

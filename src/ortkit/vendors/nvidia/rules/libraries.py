@@ -16,6 +16,7 @@ from ortkit.records.problems import Action, FindingKind, InstallSystemLibrary, P
 from ortkit.util.paths import folder_of, name_of
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import hardware
 from ortkit.vendors.nvidia.planning.selection import is_fit
 from ortkit.vendors.nvidia.rules import gpus
 from ortkit.vendors.nvidia.rules.library_state import LibraryState
@@ -131,7 +132,7 @@ def _has_an_earlier_cause(state: LibraryState) -> bool:
     """Tells whether the probe can't get as far as trying a cuDNN for another CUDA, which loads and may well work."""
     facts = state.facts
     lacks_tensorrt = any(catalog.product_of(soname) == "tensorrt" for soname in state.absent)
-    is_beyond_the_last_gpu = not facts.assumes_hardware and 0 < len(queries.gpus(facts)) <= facts.device_id
+    is_beyond_the_last_gpu = not facts.assumes_hardware and 0 < len(hardware.gpus(facts)) <= facts.device_id
     return lacks_tensorrt or is_beyond_the_last_gpu or gpus.stopped_probe(facts) is not None
 
 
@@ -139,7 +140,7 @@ def _zlibwapi(state: LibraryState) -> Iterator[Problem]:
     absent = [found for found in state.facts.lookups if found.soname == "zlibwapi.dll" and not found.path]
     copies = [copy for copy in state.facts.copies if copy.soname == state.cudnn]
     if state.cudnn in state.absent:
-        cudnn = next((copy for copy in copies if copy.problem_kind is libraries.Problem.MISSING_ZLIBWAPI), None)
+        cudnn = next((copy for copy in copies if copy.defect is libraries.Defect.MISSING_ZLIBWAPI), None)
     else:
         cudnn = next((copy for copy in copies if absent and copy.reach != "off path"), None)
     if cudnn:

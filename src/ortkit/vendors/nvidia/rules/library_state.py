@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ortkit.planning import pins, queries
+from ortkit.planning import pins
 from ortkit.records.evidence import row, rows, search_rows
 from ortkit.records.facts import Facts
 from ortkit.records.libraries import Copy, Lookup, Needs
 from ortkit.util.paths import folder_of
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import hardware
 from ortkit.vendors.nvidia.planning.selection import is_fit, select
 
 
@@ -55,8 +56,8 @@ class LibraryState:
                 yield row("held", f"{wheel.label} is required by {listing(claim.holder.label for claim in claims)}")
 
     def driver_rows(self) -> Iterator[str]:
-        version, cuda = queries.driver_version(self.facts), self.needs.cuda_major
-        supported = queries.driver_supports(self.facts, cuda)
+        version, cuda = hardware.driver_version(self.facts), self.needs.cuda_major
+        supported = hardware.driver_supports(self.facts, cuda)
         if version and supported is not None:
             yield row("driver", f"{version}, {'new enough' if supported else 'too old'} for CUDA {cuda}")
 

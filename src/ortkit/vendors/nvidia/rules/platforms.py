@@ -31,7 +31,7 @@ def no_wheel_for_platform(facts: Facts) -> Iterator[Problem]:
         wheels = f"for {listing(release.platform for release in releases())}"
     yield Problem(
         codes.NO_WHEEL_FOR_PLATFORM,
-        f"{device.package} has no wheel for Python {candidates.python_tag(facts)} on {system}{libc}.",
+        f"{device.package} has no wheel for Python {facts.interpreter.python_tag} on {system}{libc}.",
         [row("python", f"{here.implementation} {here.version}"), row("wheels", wheels)],
         Action.FIND_A_WHEEL,
     )
