@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from ortkit.catalog.releases import Release, releases
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.releases import Release, releases
 
 _INTRODUCTION = """\
 # Which release needs what

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ortkit import rules
-from ortkit.planning import candidates, python_dependencies, queries
+from ortkit.planning import python_dependencies, queries
 from ortkit.records.facts import Facts
 from ortkit.records.findings import Finding, Report
 from ortkit.records.plans import Plan, Request, Wheel
 from ortkit.records.problems import Problem
 from ortkit.remedies import shells, system
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import candidates
 
 if TYPE_CHECKING:
     from ortkit.remedies.packages import Planner

@@ -10,7 +10,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from ortkit.standalone import model
+from ortkit.standalone import probe_model
 from support import conda
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -80,7 +80,7 @@ class Bed:
         self.python = self.prefix / "bin/python"
         self.variables = clean_variables()
         self.folder.mkdir(parents=True)
-        (self.folder / "model.onnx").write_bytes(model.serialized())
+        (self.folder / "model.onnx").write_bytes(probe_model.serialized())
 
     @classmethod
     def with_uv(cls, folder, *requirements, python="3.11"):

@@ -6,11 +6,11 @@ It stands in for the thousands of environments that a property test could never 
 import posixpath
 import re
 
-from ortkit.catalog.releases import releases
 from ortkit.records.libraries import Attempt, Build, Copy, Lookup
 from ortkit.records.packages import Damage, Distribution, Module
 from ortkit.util.versions import major
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.releases import releases
 from support.recorded import edited, nothing_installed
 
 SITE = nothing_installed().interpreter.site

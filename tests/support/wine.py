@@ -10,7 +10,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from ortkit.standalone import model
+from ortkit.standalone import probe_model
 from ortkit.util.text import decoded
 from support import conda, needs
 from support.bed import PLAIN_SCRIPT, ROOT, Report, clean_variables, run
@@ -71,7 +71,7 @@ class WindowsBed:
         for name in ("lib", "conda-meta"):
             shutil.rmtree(self.prefix / name)
         self.folder.mkdir()
-        (self.folder / "model.onnx").write_bytes(model.serialized())
+        (self.folder / "model.onnx").write_bytes(probe_model.serialized())
         self.install(ROOT, "--reinstall-package", "ortkit")
         # One server for the bed's whole life: starting and stopping it takes seconds.
         subprocess.run(["wineserver", "--persistent"], env=self.variables, timeout=60, check=True)

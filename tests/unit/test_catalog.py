@@ -3,10 +3,10 @@ import pytest
 from ortkit import InputError
 from ortkit.catalog import providers
 from ortkit.catalog.providers import DEVICES, FLAVOURS, PLUGINS, device_named, parse_device
-from ortkit.catalog.releases import releases
 from ortkit.diagnosis import judge
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog as nvidia
+from ortkit.vendors.nvidia.releases import releases
 from support.recorded import SOUND
 
 

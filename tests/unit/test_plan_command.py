@@ -8,13 +8,13 @@ import pytest
 from packaging.requirements import Requirement
 
 import compatibility_page
-from ortkit.catalog.releases import releases
 from ortkit.cli import main
 from ortkit.records.machine import Gpu
 from ortkit.records.plans import Request
 from ortkit.remedies.shells import POSIX
 from ortkit.vendors.nvidia import source_build
 from ortkit.vendors.nvidia.collect.toolchain import read_toolchain
+from ortkit.vendors.nvidia.releases import releases
 from support.bed import ROOT, run
 from support.recorded import edited, nothing_installed
 

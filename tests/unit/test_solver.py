@@ -8,13 +8,13 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from ortkit.catalog.releases import releases
 from ortkit.diagnosis import judge, prescribe
 from ortkit.records.machine import Gpu
 from ortkit.records.packages import Distribution
 from ortkit.records.plans import Request
 from ortkit.util.requirements import admits, split
 from ortkit.vendors.nvidia import wheels
+from ortkit.vendors.nvidia.releases import releases
 from support.bed import CUDA_12
 from support.recorded import SOUND, edited
 from support.simulation import TORCH_PINS, Site

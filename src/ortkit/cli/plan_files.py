@@ -53,7 +53,7 @@ def dockerfile(facts: Facts, plan: Plan, request: Request) -> Iterator[str]:
     for wheel in whole.install:
         if wheel.feed:
             yield f"RUN {json.dumps([*install, '--no-deps', '--index-url', wheel.feed, wheel.requirement])}"
-    site = synthetic_facts.new_environment(facts, _VENV, python).interpreter.site
+    site = synthetic_facts.new_environment(facts, _VENV).interpreter.site
     if folders := list(dict.fromkeys(_in_site(path, facts).rpartition("/")[0] for path in plan.libraries)):
         rest = "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         yield f"ENV LD_LIBRARY_PATH={':'.join(f'{site}/{folder}' for folder in folders)}{rest}"

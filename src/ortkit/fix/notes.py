@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from ortkit.collect.repairs import constraints_url, settings_path
 from ortkit.fix import pip_settings, projects
 from ortkit.fix.support_files import SupportFiles
-from ortkit.planning.solver import solve
 from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.findings import for_both_shells
 from ortkit.records.plans import Plan, Request
 from ortkit.remedies import packages, shells
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning.solver import solve
 
 _NOTEBOOK_VARIABLES = ("JPY_PARENT_PID", "JPY_SESSION_NAME", "KAGGLE_KERNEL_RUN_TYPE", "DATABRICKS_RUNTIME_VERSION")
 

@@ -19,7 +19,7 @@ from ortkit.models.read import is_out_of_memory, load_error, message_of
 from ortkit.quantization.samples import Sample
 from ortkit.runtime import loading, provider_args
 from ortkit.runtime.session import Session
-from ortkit.standalone.model import INPUT_SHAPES, serialized
+from ortkit.standalone.probe_model import INPUT_SHAPES, serialized
 
 _ONLY_FATAL = 4
 """The severity to log from. Errors are raised, so they need not be logged too."""

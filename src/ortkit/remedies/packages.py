@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ortkit.catalog.providers import device_named
-from ortkit.planning import candidates, fallback, queries, solver, synthetic_facts
-from ortkit.planning.relax import ways_out
+from ortkit.planning import other_providers, queries, synthetic_facts
 from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request, Wheel
@@ -13,6 +12,8 @@ from ortkit.remedies import commands
 from ortkit.util import paths
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import remedies
+from ortkit.vendors.nvidia.planning import candidates, solver
+from ortkit.vendors.nvidia.planning.relax import ways_out
 
 _NEW_ENVIRONMENT = "gpu-venv"
 _REINSTALL_RUNTIME = Request(reinstall_runtime=True)
@@ -81,7 +82,7 @@ class Planner:
 
     def _plan(self, request: Request) -> Plan:
         if not self._is_catalogued:
-            return fallback.for_another_provider(self._facts, request)
+            return other_providers.for_another_provider(self._facts, request)
         plan = self.solve(request)
         if not plan.feasible and candidates.python_is_newer_than_catalogue(self._facts):
             return solver.for_a_new_python(self._facts, request)

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator
 from ortkit.catalog import api, codes
 from ortkit.catalog.api import Lifetime
 from ortkit.catalog.providers import device_named
-from ortkit.catalog.releases import releases
 from ortkit.planning import queries
 from ortkit.records import steps
 from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts
 from ortkit.records.problems import ChangeRelease, Intent, Problem, Remedy
 from ortkit.util.text import listing
+from ortkit.vendors.nvidia.releases import releases
 
 _IN_COMPAT = tuple(
     f"onnxruntime.transformers.io_binding_helper.{name}" for name in ("GpuBindingManager", "GpuBinding", "CudaSession")

@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import PathFinder
 from typing import Any, Callable
 
-from . import model, providers
+from . import probe_model, providers
 from .describe import loaded_libraries, working_folder
 
 # The inputs are small whole numbers, which TF32 and half precision multiply exactly.
@@ -63,7 +63,7 @@ def _try_device(ort: Any, request: dict[str, Any], report: Callable[..., None]) 
 
     report(stage="session")
     try:
-        session = Strict(model.serialized(), options, routed)
+        session = Strict(probe_model.serialized(), options, routed)
     finally:
         mapped = {os.path.basename(path).lower() for path in loaded_libraries()}
         report(provider_loaded=bool(request["libraries"]) and request["libraries"][0] in mapped)
@@ -72,12 +72,12 @@ def _try_device(ort: Any, request: dict[str, Any], report: Callable[..., None]) 
     report(stage="run", provider_loaded=True)
     feed = {
         name: (numpy.arange(numpy.prod(shape)) ** 2 % 7 - 2).astype("float32").reshape(shape)
-        for name, shape in model.INPUT_SHAPES.items()
+        for name, shape in probe_model.INPUT_SHAPES.items()
     }
     (result,) = session.run(None, feed, run_options)
 
     report(stage="compare")
-    (expected,) = Strict(model.serialized(), providers=["CPUExecutionProvider"]).run(None, feed)
+    (expected,) = Strict(probe_model.serialized(), providers=["CPUExecutionProvider"]).run(None, feed)
     if not numpy.isfinite(result).all():
         raise ArithmeticError("the result has values that are not finite")
     difference = float(abs(result - expected).max() / abs(expected).max())

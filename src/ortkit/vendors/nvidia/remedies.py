@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ortkit.planning import candidates
 from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan
 from ortkit.records.problems import Action, Remedy
 from ortkit.util.paths import folder_of
 from ortkit.vendors.nvidia import catalog
+from ortkit.vendors.nvidia.planning import candidates
 
 WHEEL_PREFIX = "nvidia-"
 """The wheels whose names begin so all install into one folder, `nvidia`."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ortkit.catalog.releases import Release, releases
 from ortkit.planning import pins
 from ortkit.records import steps
 from ortkit.records.facts import Facts
@@ -14,6 +13,7 @@ from ortkit.util import paths
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.planning import hardware
+from ortkit.vendors.nvidia.releases import Release, releases
 
 _BYTES_PER_JOB = 4 << 30
 """What nvcc takes for the largest kernels."""

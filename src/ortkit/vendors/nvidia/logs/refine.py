@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 
 from ortkit.catalog import codes
-from ortkit.catalog.releases import Release, releases
 from ortkit.logs import hints
 from ortkit.logs.context import LogContext, LogFinding
 from ortkit.logs.scan import Clue
@@ -14,6 +13,7 @@ from ortkit.util.text import listing
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.logs.signatures import GPU_BUSY
+from ortkit.vendors.nvidia.releases import Release, releases
 from ortkit.vendors.nvidia.remedies import WAIT_FOR_THE_GPU
 
 

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from ortkit.catalog import codes
 from ortkit.planning import queries
-from ortkit.records import libraries
 from ortkit.records.evidence import damage_rows, row, rows, search_rows, short_listing
 from ortkit.records.facts import Facts
 from ortkit.records.findings import Severity
-from ortkit.records.libraries import Lookup
+from ortkit.records.libraries import Defect, Lookup
 from ortkit.records.plans import Request
 from ortkit.records.problems import Action, FindingKind, InstallSystemLibrary, Problem
 from ortkit.util.paths import folder_of, name_of
@@ -140,7 +139,7 @@ def _zlibwapi(state: LibraryState) -> Iterator[Problem]:
     absent = [found for found in state.facts.lookups if found.soname == "zlibwapi.dll" and not found.path]
     copies = [copy for copy in state.facts.copies if copy.soname == state.cudnn]
     if state.cudnn in state.absent:
-        cudnn = next((copy for copy in copies if copy.defect is libraries.Defect.MISSING_ZLIBWAPI), None)
+        cudnn = next((copy for copy in copies if copy.defect is Defect.MISSING_ZLIBWAPI), None)
     else:
         cudnn = next((copy for copy in copies if absent and copy.reach != "off path"), None)
     if cudnn:

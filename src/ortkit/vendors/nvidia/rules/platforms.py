@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from ortkit.catalog import codes
 from ortkit.catalog.providers import device_named
-from ortkit.catalog.releases import releases
-from ortkit.planning import candidates, queries
+from ortkit.planning import queries
 from ortkit.records.evidence import row
 from ortkit.records.facts import Facts
 from ortkit.records.problems import Action, Problem
 from ortkit.util.text import listing
 from ortkit.util.versions import numbers
+from ortkit.vendors.nvidia.planning import candidates
+from ortkit.vendors.nvidia.releases import releases
 
 
 def no_wheel_for_platform(facts: Facts) -> Iterator[Problem]:

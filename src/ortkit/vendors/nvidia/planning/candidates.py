@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ortkit.catalog.releases import Release, releases
 from ortkit.planning import Obstacle, pins, queries
 from ortkit.records.facts import Facts
 from ortkit.records.libraries import FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS, Needs
@@ -14,6 +13,7 @@ from ortkit.util.text import listing
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.planning import hardware
+from ortkit.vendors.nvidia.releases import Release, releases
 
 GPU_WHEEL = "onnxruntime-gpu"
 

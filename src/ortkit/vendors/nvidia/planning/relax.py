@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ortkit.catalog.releases import releases
-from ortkit.planning import candidates, pins
-from ortkit.planning.solver import solve
+from ortkit.planning import pins
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Request
 from ortkit.standalone.enter import OLDEST_PYTHON
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
-from ortkit.vendors.nvidia.planning import hardware
+from ortkit.vendors.nvidia.planning import candidates, hardware
+from ortkit.vendors.nvidia.planning.solver import solve
+from ortkit.vendors.nvidia.releases import releases
 
 _MOST_PACKAGES_TRIED = 32
 """Each try is a run of the solver, so without a limit the work would grow with the square of the packages."""

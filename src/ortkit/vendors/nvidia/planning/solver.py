@@ -6,17 +6,17 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ortkit.catalog.releases import releases
-from ortkit.planning import Obstacle, candidates, pins, python_dependencies, queries
-from ortkit.planning.candidates import Candidate
+from ortkit.planning import Obstacle, pins, python_dependencies, queries
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request
 from ortkit.util.paths import folder_of, name_of
 from ortkit.util.requirements import admits
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
-from ortkit.vendors.nvidia.planning import hardware
+from ortkit.vendors.nvidia.planning import candidates, hardware
+from ortkit.vendors.nvidia.planning.candidates import Candidate
 from ortkit.vendors.nvidia.planning.library_sources import LibrarySources
+from ortkit.vendors.nvidia.releases import releases
 
 
 class _Trial(NamedTuple):
