@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import json
 import sys
@@ -41,8 +43,8 @@ def run(options: argparse.Namespace) -> int:
         from ortkit.cli import cluster
 
         return cluster.run(options, assumptions)
-    # Importing the rules takes about as long as the target takes to describe itself, so the two overlap.
-    importing = threading.Thread(target=importlib.import_module, args=("ortkit.cli.render",))
+    atexit.register(gc.freeze)  # or Python's last collections would take a tenth of the doctor's time
+    importing = threading.Thread(target=_import_ahead)
     importing.start()
     try:
         facts = assumptions.apply(_facts(options))
@@ -51,6 +53,12 @@ def run(options: argparse.Namespace) -> int:
     if options.save is not None:
         facts_file.save(facts, options.save)
     return _print_report(facts, options)
+
+
+def _import_ahead() -> None:
+    """Imports what is needed later, which takes about as long as the target takes to describe itself."""
+    for module in ("ortkit.util.digests", "ortkit.diagnosis", "ortkit.cli.render"):
+        importlib.import_module(module)
 
 
 def _print_report(facts: Facts, options: argparse.Namespace) -> int:

@@ -8,7 +8,10 @@ import os
 import site
 import sys
 import sysconfig
-from typing import Any, Callable
+
+TYPE_CHECKING = False  # the doctor waits for this process, and `typing` takes a tenth of its time to import
+if TYPE_CHECKING:
+    from typing import Any, Callable
 
 _MODULES = ("onnxruntime", "numpy", "torch")
 _SYSTEMS = {"win32": "windows", "darwin": "macos"}
