@@ -43,13 +43,16 @@ def run(options: argparse.Namespace) -> int:
         from ortkit.cli import cluster
 
         return cluster.run(options, assumptions)
-    atexit.register(gc.freeze)  # or Python's last collections would take a tenth of the doctor's time
+    # Collecting garbage, now and at exit, would take a seventh of the doctor's time, and would find next to none.
+    gc.disable()
+    atexit.register(gc.freeze)
     importing = threading.Thread(target=_import_ahead)
     importing.start()
     try:
         facts = assumptions.apply(_facts(options))
     finally:
         importing.join()
+        gc.enable()
     if options.save is not None:
         facts_file.save(facts, options.save)
     return _print_report(facts, options)

@@ -102,7 +102,7 @@ def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Dist
     if installer not in ("pip", "uv") and not installer.lower().startswith(("poetry", "pdm", "uv-")):
         # conda and Linux distributions patch and strip files after RECORD is written.
         checked = [wheel_record.Entry(entry.path, "", None) for entry in checked] if flavour else []
-    checked = [entry if _is_hashed(entry) else entry._replace(digest="") for entry in checked]
+    checked = [entry if _is_hashed(entry) else wheel_record.Entry(entry.path, "", entry.size) for entry in checked]
     return Distribution(
         *listed,
         installer=installer,
