@@ -6,14 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ortkit import rules
-from ortkit.planning import python_dependencies, queries
 from ortkit.records.facts import Facts
 from ortkit.records.findings import Finding, Report
-from ortkit.records.plans import Plan, Request, Wheel
+from ortkit.records.plans import Plan, Request
 from ortkit.records.problems import Problem
-from ortkit.remedies import shells, system
-from ortkit.vendors.nvidia import catalog
-from ortkit.vendors.nvidia.planning import candidates
 
 if TYPE_CHECKING:
     from ortkit.remedies.packages import Planner
@@ -39,6 +35,8 @@ class Diagnosis:
 
     def finding(self, problem: Problem) -> Finding:
         """Returns the public form of a problem: with its remedy planned, and written for the machine's shells."""
+        from ortkit.remedies import shells, system  # a sound environment needs neither
+
         remedy = system.remedy_for(self.facts, problem.intent) or self.planner.remedy_for(problem.intent)
         return shells.finding(problem, remedy, self.facts)
 
@@ -72,23 +70,7 @@ def prescribe(facts: Facts, request: Request) -> Prescription:
     )
     works = report.verdict != "broken" and not (request.portable or request.cuda or request.cudnn)
     # What works is left alone, whatever the catalogue makes of it, unless a warning can be cured.
-    if works and (current := candidates.installed(facts)) and not (asked and planner.solve(request).feasible):
-        return Prescription(report, _unchanged(facts, current), False)
+    if works and (unchanged := planner.unchanged()) and not (asked and planner.solve(request).feasible):
+        return Prescription(report, unchanged, False)
     plan = planner.solve_or_explain(request)
     return Prescription(report, plan._replace(reasons=(*plan.reasons, *incurable)), bool(asked))
-
-
-def _unchanged(facts: Facts, current: candidates.Candidate) -> Plan:
-    used = {lookup.path for lookup in facts.lookups if catalog.product_of(lookup.soname)}
-    wheels = [
-        Wheel(found.name, found.version)
-        for found in facts.distributions
-        if any(found.intact(path) for path in found.binaries if path in used)
-    ]
-    return Plan(
-        queries.install_location(facts),
-        current.wheel,
-        current.needs,
-        keep=(current.wheel, *python_dependencies.kept(facts, current.supports_numpy_2), *wheels),
-        reasons=(f"{current.wheel.label} stays: the doctor finds no error in this environment.",),
-    )

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ortkit.collect import facts_file
+from ortkit.vendors.nvidia.planning import solver
 
 PATH = Path(__file__).parents[1] / "data/sound-cuda-12.json"
 SOUND = facts_file.load(str(PATH))
@@ -20,3 +21,10 @@ def edited(facts=SOUND, **changes):
 def nothing_installed(**interpreter):
     empty = {"distributions": (), "build": None, "lookups": (), "copies": (), "probe": None}
     return edited(interpreter={"modules": (), "library_path": None, **interpreter}, **empty)
+
+
+def solver_runs(monkeypatch):
+    """Returns a list that gains the request of each run of the solver from now on."""
+    runs, solve = [], solver.solve
+    monkeypatch.setattr(solver, "solve", lambda facts, request: runs.append(request) or solve(facts, request))
+    return runs

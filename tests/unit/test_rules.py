@@ -1,13 +1,18 @@
 """Machines that the tests can't build, as edits to the recorded facts of a real one."""
 
+import cProfile
+
 import pytest
 
-from ortkit.diagnosis import judge
+from ortkit.diagnosis import Diagnosis, judge, prescribe
 from ortkit.logs.scan import recognise
+from ortkit.records.libraries import Attempt, Copy, Lookup
 from ortkit.records.machine import DriverLibrary, Gpu
-from ortkit.remedies.shells import POSIX
+from ortkit.records.packages import Damage, Distribution
+from ortkit.records.plans import Request
+from ortkit.remedies.shells import POSIX, launched_as
 from support.bed import run
-from support.recorded import SOUND, edited, nothing_installed
+from support.recorded import SOUND, edited, nothing_installed, solver_runs
 
 WITH_GPU = {"answer": {"status": 0, "gpus": (Gpu("NVIDIA L4", "8.9"),)}}
 PASSED = {"stage": "passed", "error": ""}
@@ -110,6 +115,60 @@ def test_the_remedy_is_fix_with_the_options_of_the_diagnosis():
     options = "--assume-driver 550.54 --assume-gpu 'RTX 4090'"
     assert remedy(facts) == f"ortkit fix --python {facts.interpreter.executable} {options}"
     assert "onnxruntime-gpu 1.26.0" in judge(facts).findings[0].advice
+
+
+def test_findings_and_their_plan_share_one_run_of_the_solver(monkeypatch):
+    runs = solver_runs(monkeypatch)
+    lookups = tuple(found._replace(attempts=()) if "cublas" in found.soname else found for found in SOUND.lookups)
+    facts = edited(lookups=lookups, probe=None, assumed_driver="470")
+    assert Diagnosis(facts).verdict == "broken" and not runs
+    report = prescribe(facts, Request()).report
+    assert [finding.code for finding in report.findings] == ["libs-not-on-path", "driver-too-old"]
+    assert len(runs) == 1
+
+
+def test_remedies_can_start_ortkit_in_another_way():
+    with launched_as(("/my python", "-m", "ortkit")):
+        assert remedy(nothing_installed()).startswith("'/my python' -m ortkit fix ")
+    assert remedy(nothing_installed()).startswith("ortkit fix ")
+
+
+def test_a_provider_that_the_build_lacks_is_not_repeated_as_a_symptom():
+    def evidence(error):
+        probe = {"stage": "provider", "error": error, "log": "", "providers": ("CPUExecutionProvider",)}
+        return " ".join(judge(edited(probe=probe)).findings[0].evidence)
+
+    assert "in any words" not in evidence("ProviderUnavailable: CUDAExecutionProvider in any words")
+    assert "in any words" in evidence("ProviderUnavailable: a plugin, in any words")
+
+
+def with_packages(count):
+    """Returns sound facts with that many more packages, each with a library that is needed and one that is lost."""
+    site, names = SOUND.interpreter.site, [f"nvidia-extra{number}" for number in range(count)]
+    path = {name: f"{site}/{name}/lib{name}.so" for name in names}
+    packages = (
+        Distribution(name, "1", name, site, binaries=(path[name],), damage=(Damage(f"{path[name]}.1", "missing"),))
+        for name in names
+    )
+    lookups = (Lookup(f"lib{name}.so", name, "load", (Attempt("RPATH", path[name], "found"),)) for name in names)
+    copies = (Copy("libcudart.so.12", path[name], "pip", name) for name in names)
+    return edited(
+        distributions=(*SOUND.distributions, *packages),
+        lookups=(*SOUND.lookups, *lookups),
+        copies=(*SOUND.copies, *copies),
+    )
+
+
+def calls_to_judge(facts):
+    """Returns how many Python functions a diagnosis calls, which unlike its time is the same on any machine."""
+    with cProfile.Profile(builtins=False) as profile:
+        judge(facts)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def test_the_work_grows_linearly_with_the_facts():
+    judge(with_packages(1))
+    assert calls_to_judge(with_packages(60)) < 3 * calls_to_judge(with_packages(20))
 
 
 def test_conda_s_packages_are_left_to_conda():

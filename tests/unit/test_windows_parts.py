@@ -17,7 +17,7 @@ from ortkit.remedies.shells import CMD
 from ortkit.util.text import decoded
 from ortkit.vendors.nvidia import catalog
 from support.bed import ROOT
-from support.recorded import edited
+from support.recorded import edited, solver_runs
 
 LAUNCHERS = importlib.resources.files("distlib")
 OFF_PATH = facts_file.load(str(ROOT / "tests/data/windows-off-path.json"))
@@ -82,6 +82,13 @@ def test_facts_from_windows_are_judged_and_planned_for_anywhere():
     plan = prescribe(OFF_PATH, Request()).plan
     assert not plan.changes_packages
     assert r"C:\Python312\Lib\site-packages\nvidia\cudnn\bin" in plan.folders
+
+
+def test_a_diagnosis_for_two_shells_and_its_plan_take_one_run_of_the_solver(monkeypatch):
+    runs = solver_runs(monkeypatch)
+    report, plan, is_needed = prescribe(OFF_PATH, Request())
+    assert is_needed and plan.folders and " fix " in report.findings[0].remedy
+    assert len(runs) == 1
 
 
 def test_windows_has_its_own_oldest_driver_and_remedies():

@@ -13,7 +13,6 @@ from ortkit.records.facts import Facts
 from ortkit.records.findings import Finding, Report
 from ortkit.records.machine import Host
 from ortkit.util.text import printable
-from ortkit.vendors.nvidia.rules import occupancy
 
 RED, GREEN, YELLOW, BOLD = "1;31", "1;32", "1;33", "1"
 _COLOURS = {"proven": GREEN, "ready": GREEN, "no-gpu": YELLOW, "broken": RED}
@@ -107,10 +106,16 @@ def _lines(report: Report, facts: Facts, verbose: bool) -> Iterator[_Line]:
         yield f"--verbose shows the evidence and the remedy for {'that' if len(rest) == 1 else 'these'}.", ""
 
 
+def _is_occupied(facts: Facts) -> bool:
+    from ortkit.vendors.nvidia.rules import gpu_errors  # the reader of logs is slow to import
+
+    return gpu_errors.occupied_in_probe(facts) is not None
+
+
 def _headline(report: Report, facts: Facts) -> str:
     device = "the GPU" if report.provider == "cuda" else report.provider
     reason = "the hardware is assumed" if facts.assumes_hardware else "--no-probe"
-    if report.verdict == "no-gpu" and occupancy.of_probe(facts):
+    if report.verdict == "no-gpu" and facts.probe and _is_occupied(facts):
         return f"No GPU: no error found in the environment, but {device} is occupied, so the test model could not run."
     return {
         "proven": f"Proven: a test model ran on {device} and matched the CPU.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ortkit.catalog import codes
 from ortkit.logs.phrases import signatures
-from ortkit.vendors.nvidia.logs.signatures import CUDA_SIGNATURES, CUDNN_SIGNATURES, DRIVER_STATES, GPU_BUSY  # noqa: F401
+from ortkit.vendors.nvidia.logs.signatures import CUDA_SIGNATURES, CUDNN_SIGNATURES
 
 
 def _no_module(name: str) -> str:

@@ -113,11 +113,10 @@ class _Installer:
 
     def _neighbours(self, plan: Plan) -> list[str]:
         """Returns the wheels to name again, since `pip install --target` replaces the whole folder that they share."""
+        planned, leaving = {wheel.name for wheel in plan.install}, set(plan.remove)
         return [
             f"{found.name}=={found.version}"
             for found in self._facts.distributions
-            if found.location == plan.location
-            and found.name.startswith(remedies.WHEEL_PREFIX)
-            and found not in plan.remove
-            if all(wheel.name != found.name for wheel in plan.install)
+            if found.location == plan.location and found.name.startswith(remedies.WHEEL_PREFIX) and found not in leaving
+            if found.name not in planned
         ]

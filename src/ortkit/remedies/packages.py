@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ortkit.catalog.providers import device_named
-from ortkit.planning import other_providers, queries, synthetic_facts
+from ortkit.planning import other_providers, python_dependencies, queries, synthetic_facts
 from ortkit.records import steps
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Plan, Request, Wheel
@@ -11,7 +11,7 @@ from ortkit.records.problems import Action, ChangeRelease, Intent, Remedy
 from ortkit.remedies import commands
 from ortkit.util import paths
 from ortkit.util.text import listing
-from ortkit.vendors.nvidia import remedies
+from ortkit.vendors.nvidia import catalog, remedies
 from ortkit.vendors.nvidia.planning import candidates, solver
 from ortkit.vendors.nvidia.planning.relax import ways_out
 
@@ -76,6 +76,25 @@ class Planner:
         if not self._is_catalogued:
             return Remedy(f"To {_purpose(plan, '')}, run:", *commands.for_plan(facts, plan))
         return Remedy(f"To {_purpose(plan, 'have the libraries found with no variable set')}, run:", steps.fix(facts))
+
+    def unchanged(self) -> Plan | None:
+        """Returns the plan that keeps the installed build and its libraries, if there is such a build."""
+        facts, current = self._facts, candidates.installed(self._facts)
+        if current is None:
+            return None
+        used = {lookup.path for lookup in facts.lookups if catalog.product_of(lookup.soname)}
+        wheels = [
+            Wheel(found.name, found.version)
+            for found in facts.distributions
+            if any(found.intact(path) for path in found.binaries if path in used)
+        ]
+        return Plan(
+            queries.install_location(facts),
+            current.wheel,
+            current.needs,
+            keep=(current.wheel, *python_dependencies.kept(facts, current.supports_numpy_2), *wheels),
+            reasons=(f"{current.wheel.label} stays: the doctor finds no error in this environment.",),
+        )
 
     def is_feasible(self) -> bool:
         return self._plan(Request()).feasible
@@ -166,14 +185,14 @@ def _in_a_new_environment(facts: Facts, reason: str) -> Remedy:
 
 def _purpose(plan: Plan, for_folders: str) -> str:
     """Returns what a plan does, as the words after "To"."""
-    titles = remedies.wheel_titles(plan)
+    titles, leaving = remedies.wheel_titles(plan), {found.label for found in plan.remove}
 
     def title(wheel: Wheel) -> str:
         if wheel.name in titles:
             return titles[wheel.name]
         if wheel.operator in ("!=", ">"):
             return f"another release of {wheel.name}"
-        return f"{wheel.label} again" if wheel.label in (found.label for found in plan.remove) else wheel.label
+        return f"{wheel.label} again" if wheel.label in leaving else wheel.label
 
     arriving = {wheel.name for wheel in plan.install}
     rivals = [found.label for found in plan.remove if found.flavour and found.name not in arriving]

@@ -39,9 +39,9 @@ def remedy_for(facts: Facts, intent: Intent) -> Remedy | None:
 
 
 def _install_library(facts: Facts, soname: str) -> Remedy:
-    if is_visual_cpp(soname):
-        return _INSTALL_VISUAL_CPP
     if facts.interpreter.system == "windows":
+        if is_visual_cpp(soname):
+            return _INSTALL_VISUAL_CPP
         return Remedy(f"Install what brings the 64-bit {soname}. To check again, run:", steps.doctor(facts))
     if facts.host.distribution in ("debian", "ubuntu") and soname in _DEBIAN_PACKAGES:
         install = steps.as_root(facts, "apt-get", "install", "--reinstall", _DEBIAN_PACKAGES[soname])

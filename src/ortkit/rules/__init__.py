@@ -9,7 +9,7 @@ from ortkit.planning import queries
 from ortkit.records.facts import Facts
 from ortkit.records.findings import Verdict
 from ortkit.records.problems import Problem
-from ortkit.rules import compatibility, fix_state, installation, probe, scripts, windows
+from ortkit.rules import compatibility, fix_state, installation, scripts, windows
 from ortkit.vendors.nvidia.rules import driver, gpus, libraries
 
 # From cause to consequence, as within each module: the first error ends the search.
@@ -30,12 +30,15 @@ def evaluate(facts: Facts) -> tuple[Verdict, list[Problem]]:
     machine = list(driver.problems(facts))
     blockers = [] if facts.assumes_hardware else [found for found in machine if found.severity == "warning"]
     errors = [found for found in (*environment, *machine) if found.severity == "error"]
-    if not errors:
-        errors = list(probe.problems(facts, machine_is_at_fault=bool(blockers) or facts.assumes_hardware))
-        if errors and errors[0].severity != "error":
-            errors, blockers = [], errors
-    elif errors[0].kind is not codes.API_MISSING and (symptom := probe.symptom(facts)):
-        errors[0].evidence += (symptom,)  # what the probe met follows from that cause
+    if facts.probe and not facts.probe.passed:
+        from ortkit.rules import probe  # the reader of logs is slow to import
+
+        if not errors:
+            errors = list(probe.problems(facts, facts.probe, bool(blockers) or facts.assumes_hardware))
+            if errors and errors[0].severity != "error":
+                errors, blockers = [], errors
+        elif errors[0].kind is not codes.API_MISSING and (symptom := probe.symptom(facts, facts.probe)):
+            errors[0].evidence += (symptom,)  # what the probe met follows from that cause
     notes = [found for found in (*machine, *environment) if found not in blockers and found.severity != "error"]
     notes.sort(key=lambda found: found.severity == "info")
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 
 from ortkit.catalog import codes
-from ortkit.catalog.codes import CODES
 from ortkit.catalog.providers import device_named
 from ortkit.logs.scan import Clue, recognise
 from ortkit.logs.text import gist
@@ -14,8 +13,9 @@ from ortkit.records import steps
 from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts, Probe
 from ortkit.records.problems import Action, Problem, Remedy
+from ortkit.standalone.providers import ProviderUnavailable
 from ortkit.util.text import listing
-from ortkit.vendors.nvidia.rules import driver, gpus, occupancy
+from ortkit.vendors.nvidia.rules import driver, gpu_errors
 
 _DOING = {
     "start": "starting",
@@ -29,12 +29,9 @@ _DOING = {
 _CONSEQUENCE = re.compile(r"assigned to the default CPU EP|Failed to create \w+ExecutionProvider|^Warning: max")
 
 
-def problems(facts: Facts, machine_is_at_fault: bool) -> Iterator[Problem]:
+def problems(facts: Facts, probe: Probe, machine_is_at_fault: bool) -> Iterator[Problem]:
     """Yields the cause of a failed probe. On a machine with no usable GPU, only one that would occur with a GPU."""
-    probe = facts.probe
-    if probe is None or probe.passed:
-        return
-    if cause := gpus.stopped_probe(facts):
+    if cause := gpu_errors.stopped_probe(facts):
         if not machine_is_at_fault:
             yield cause
         return
@@ -43,7 +40,7 @@ def problems(facts: Facts, machine_is_at_fault: bool) -> Iterator[Problem]:
         return
     evidence = [row("probe", match.quote)] if match else list(_last_errors(probe))
     provider = device_named(facts.provider).provider
-    if probe.ending != "finished" and not (match and not CODES[match.code].is_machine_fault):
+    if probe.ending != "finished" and (match is None or match.kind.is_machine_fault):
         message = f"A test of {provider} {probe.error} while {_DOING[probe.stage]}."
         if probe.ending == "hung":
             wait = Remedy("A first run can be slow. To wait longer, run:", steps.doctor(facts, "--timeout", "600"))
@@ -54,7 +51,7 @@ def problems(facts: Facts, machine_is_at_fault: bool) -> Iterator[Problem]:
         yield explain(facts, match, evidence)
     elif not probe.imported:
         yield Problem(codes.IMPORT_FAILED, "`import onnxruntime` fails.", evidence, Action.REINSTALL_RUNTIME)
-    elif probe.plugins and provider.lower() not in map(str.lower, probe.providers):
+    elif probe.plugins and not _offers_provider(facts, probe):
         message = f"{listing(probe.plugins)} is installed, but finds no device that it can use."
         yield Problem(codes.NO_DEVICE, message, evidence)
     else:
@@ -70,31 +67,34 @@ def _is_for_want_of_a_gpu(facts: Facts, probe: Probe, match: Clue | None) -> boo
         return False
     if probe.ending != "finished":  # some builds call the driver while they load, and die if there is none
         return probe.ending == "crashed" and driver.is_unusable(facts)
-    return probe.provider_loaded or (CODES[match.code].is_machine_fault if match else driver.is_unusable(facts))
+    return probe.provider_loaded or (match.kind.is_machine_fault if match else driver.is_unusable(facts))
 
 
 def explain(facts: Facts, match: Clue, evidence: list[str]) -> Problem:
     """Returns the problem that a recognised error stands for, where no rule has found its cause."""
-    kind = CODES[match.code]
-    if occupied := occupancy.of_error(match, evidence):
+    if occupied := gpu_errors.occupied(match, evidence):
         return occupied
-    action = kind.action
+    kind, action = match.kind, match.kind.action
     if action is Action.REPAIR_PACKAGES and not device_named(facts.provider).needs_cuda_libraries:
         action = Action.LEAVE_THIS_RELEASE  # the solver knows no other repair for such a provider
     return Problem(kind, match.message, evidence, action, "warning" if kind.is_machine_fault else "error")
 
 
-def symptom(facts: Facts) -> str | None:
+def symptom(facts: Facts, probe: Probe) -> str | None:
     """Returns one row of evidence on how the probe failed, unless that was only for want of a GPU."""
-    probe = facts.probe
-    if probe is None or probe.passed:
-        return None
     if probe.ending != "finished":
         return row("probe", f"{probe.error} while {_DOING[probe.stage]}")
     if match := recognise(probe.output):
-        is_absent = CODES[match.code].means_no_gpu and probe.stage != "run"
+        is_absent = match.kind.means_no_gpu and probe.stage != "run"
         return None if is_absent else row("probe", match.quote)
-    return None if "is not among" in probe.error else [*_last_errors(probe)][-1]
+    refusal = f"{ProviderUnavailable.__name__}: {device_named(facts.provider).provider}"
+    if probe.error.lower().startswith(refusal.lower()) and not _offers_provider(facts, probe):
+        return None  # the cause says already that the build lacks it
+    return [*_last_errors(probe)][-1]
+
+
+def _offers_provider(facts: Facts, probe: Probe) -> bool:
+    return device_named(facts.provider).provider.lower() in map(str.lower, probe.providers)
 
 
 def _last_errors(probe: Probe) -> Iterator[str]:

@@ -15,10 +15,6 @@ from ortkit.records.problems import ChangeRelease, Intent, Problem, Remedy
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia.releases import releases
 
-_IN_COMPAT = tuple(
-    f"onnxruntime.transformers.io_binding_helper.{name}" for name in ("GpuBindingManager", "GpuBinding", "CudaSession")
-)
-
 
 def problems(facts: Facts) -> Iterator[Problem]:
     yield from _missing_names(facts)
@@ -35,21 +31,6 @@ def problems(facts: Facts) -> Iterator[Problem]:
         )
 
 
-def other_ways(dotted: str, version: str | None) -> Iterator[str]:
-    if dotted in _IN_COMPAT:
-        yield f"change the import to `from ortkit.compat import {dotted.rpartition('.')[2]}`, for any release"
-    tag = f"`git checkout v{version.partition('+')[0]}`" if version else "check out the tag of your release"
-    yield f"if the script is from ONNX Runtime's repository, {tag} there"
-
-
-def any_release_with(lifetime: Lifetime) -> Remedy:
-    bounds = ",".join(f"{operator}{release}" for operator, release in zip((">=", "<"), lifetime) if release)
-    advice = (
-        "To see whether a release that has it fits the machine, run `ortkit doctor SCRIPT`. To just install one, run:"
-    )
-    return Remedy(advice, f'pip install "onnxruntime-gpu{bounds}"')
-
-
 def _missing_names(facts: Facts) -> Iterator[Problem]:
     names = list(dict.fromkeys(use.name for use in facts.missing_names))
     if not names or facts.build is None:
@@ -64,7 +45,7 @@ def _missing_names(facts: Facts) -> Iterator[Problem]:
         *rows(
             "unknown", (f"no release is known to have added or removed {name}" for name in names if name not in known)
         ),
-        *(row("or", way) for name in names for way in other_ways(name, version)),
+        *(row("or", way) for name in names for way in api.other_ways(name, version)),
     ]
     short = listing(name.rpartition(".")[2] for name in names[:3]) + (", and more" if names[3:] else "")
     message = f"The script uses {short}, which {facts.label} does not have."

@@ -26,7 +26,7 @@ from ortkit.records.packages import Interpreter
 from ortkit.records.problems import Problem, Remedy
 from ortkit.rules import probe
 from ortkit.runtime.process import can_spawn, initial_variables
-from ortkit.vendors.nvidia.rules import gpus, occupancy
+from ortkit.vendors.nvidia.rules import gpu_errors
 
 _STARTING_THE_PROVIDER = re.compile(
     r"expr=(cudaSetDevice|cudaDeviceSynchronize|cudaMemGetInfo|cu\w+Create(WithFlags)?\()"
@@ -66,17 +66,11 @@ def explain(
     remarks = report.findings
     if _is_only_occupied(diagnosis):
         remarks = remarks[1:]
-        if (
-            diagnosis.problems[0].kind is codes.ALLOCATION_FAILED
-            and match
-            and occupancy.may_be_for_want_of_memory(match)
-        ):
+        if diagnosis.problems[0].kind is codes.ALLOCATION_FAILED and match and match.may_be_for_want_of_memory:
             return DeviceError(str(device), report.findings)
     elif not report.ok:
         return DeviceError(str(device), report.findings)
-    is_from_an_operator = (
-        match and match.code == codes.GPU_CALL_FAILED.code and not _STARTING_THE_PROVIDER.search(error)
-    )
+    is_from_an_operator = match and match.kind is codes.GPU_CALL_FAILED and not _STARTING_THE_PROVIDER.search(error)
     if not is_device_fault and (match is None or is_from_an_operator):
         return None
     evidence = [row("error", match.quote if match else gist(error))]
@@ -97,7 +91,7 @@ def blame_environment(process: Interpreter, device: Device, preload: Sequence[st
     if report.verdict == "broken":
         raise DeviceError(str(device), report.findings) from error
     match = recognise(str(error)) if _is_only_occupied(diagnosis) else None
-    if match and (cause := gpus.failed_launch(facts, match, [row("error", match.quote)])):
+    if match and (cause := gpu_errors.failed_launch(facts, match, [row("error", match.quote)])):
         raise DeviceError(str(device), (diagnosis.finding(cause), *report.findings[1:])) from error
 
 
@@ -114,13 +108,13 @@ def _facts(process: Interpreter, device: Device, preload: Sequence[str], probe: 
 
 
 def _is_only_occupied(diagnosis: Diagnosis) -> bool:
-    return diagnosis.verdict == "no-gpu" and occupancy.of_probe(diagnosis.facts) is not None
+    return diagnosis.verdict == "no-gpu" and gpu_errors.occupied_in_probe(diagnosis.facts) is not None
 
 
 def _is_short_of_memory_for_tensors(error: str) -> bool:
     """Tells whether memory ran out after the provider had started, which is the model's error, not the device's."""
     match = recognise(error)
-    return match is not None and match.code == codes.ALLOCATION_FAILED.code and not _STARTING_THE_PROVIDER.search(error)
+    return match is not None and match.kind is codes.ALLOCATION_FAILED and not _STARTING_THE_PROVIDER.search(error)
 
 
 def _has_context(facts: Facts) -> bool:

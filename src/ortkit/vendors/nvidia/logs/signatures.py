@@ -6,7 +6,7 @@ from ortkit.catalog import codes
 from ortkit.logs.phrases import signatures
 
 # The driver API and the runtime API share these numbers.
-_DRIVER_STATES = {
+DRIVER_STATES = {
     2: (codes.ALLOCATION_FAILED, "The GPU is out of memory."),
     34: (codes.DRIVER_IS_STUB, "The loader finds the toolkit's stub of the driver, which is only for linking."),
     35: (codes.DRIVER_TOO_OLD, "The driver is too old for this build's CUDA, or there is none."),
@@ -45,8 +45,7 @@ def _not_loaded(linux: str, windows: str) -> tuple[str, ...]:
     )
 
 
-DRIVER_STATES = {number: (kind.code, message) for number, (kind, message) in _DRIVER_STATES.items()}
-(GPU_BUSY,) = signatures("device", (*_DRIVER_STATES[46], _cuda_failure(46)), owner="no other")
+(GPU_BUSY,) = signatures("device", (*DRIVER_STATES[46], _cuda_failure(46)), owner="no other")
 """A GPU that one process holds. It shares its code with faults of the driver, but needs no repair."""
 
 CUDNN_SIGNATURES = signatures(
@@ -120,7 +119,7 @@ CUDA_SIGNATURES = (
             "A CUDA library is of the right major, but older than this build needs.",
             "{providers[a-z]{3,8}\\.so}: undefined symbol: {cu(?:da|blas|dnn|fft|rand)}",
         ),
-        *((*state, _cuda_failure(number)) for number, state in _DRIVER_STATES.items() if number != 46),
+        *((*state, _cuda_failure(number)) for number, state in DRIVER_STATES.items() if number != 46),
         *((kind, message, _cuda_failure(numbers)) for numbers, (kind, message) in _OTHER_CUDA_ERRORS.items()),
         (
             codes.GPU_ARCH_UNSUPPORTED,

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ortkit.catalog import codes
-from ortkit.logs.signatures import DRIVER_STATES
 from ortkit.records import steps
 from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts
@@ -133,9 +132,11 @@ def _no_device(facts: Facts, driver: Driver) -> Iterator[Problem]:
 
 def _other_failure(facts: Facts, driver: Driver) -> Iterator[Problem]:
     if status := _status(driver):
-        code, message = DRIVER_STATES.get(status, (codes.CUDA_INIT_FAILED.code, "The driver fails to start."))
+        from ortkit.vendors.nvidia.logs.signatures import DRIVER_STATES  # slow to import
+
+        kind, message = DRIVER_STATES.get(status, (codes.CUDA_INIT_FAILED, "The driver fails to start."))
         evidence = [_found(driver), *_answer(driver), *_host_rows(facts)]
-        yield Problem(codes.CODES[code], message, evidence, Action.WAIT_FOR_GPU if status == _BUSY else None, "warning")
+        yield Problem(kind, message, evidence, Action.WAIT_FOR_GPU if status == _BUSY else None, "warning")
 
 
 _RULES = (_absent, _stub, _no_answer, _mismatch, _no_device, _other_failure)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from ortkit.catalog import codes
-from ortkit.logs.scan import Clue, recognise
 from ortkit.planning import queries
 from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts
@@ -19,7 +18,6 @@ from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.planning import hardware
 from ortkit.vendors.nvidia.planning.selection import select
-from ortkit.vendors.nvidia.rules import occupancy
 
 
 def problems(facts: Facts) -> Iterator[Problem]:
@@ -95,26 +93,3 @@ def _severity(facts: Facts, affected: Sequence[Gpu]) -> Severity:
     listed = facts.driver.answer.gpus if facts.driver and facts.driver.answer else ()
     candidates = listed[facts.device_id : facts.device_id + 1] or hardware.gpus(facts)
     return "error" if all(gpu in affected for gpu in candidates) else "warning"
-
-
-def stopped_probe(facts: Facts) -> Problem | None:
-    """Returns the problem of a probe that loaded everything, and met an occupied GPU or one that it has no code for."""
-    if occupied := occupancy.of_probe(facts):
-        return occupied
-    match = recognise(facts.probe.output) if facts.probe and facts.probe.stage == "run" else None
-    return failed_launch(facts, match, [row("probe", match.quote)]) if match else None
-
-
-def failed_launch(facts: Facts, match: Clue, evidence: list[str]) -> Problem | None:
-    """Returns the problem behind an operator's error that says that the GPU can't run this build's kernels."""
-    kind = codes.CODES[match.code]
-    if not kind.stops_kernels:
-        return None
-    needs, driver = queries.active_needs(facts), hardware.driver_version(facts)
-    evidence = [*evidence, *rows("gpu", (gpu.label for gpu in hardware.gpus(facts)))]
-    if kind is codes.DRIVER_TOO_OLD:
-        subject = f"Driver {driver}" if driver else "The driver"
-        return Problem(kind, f"{subject} is too old for the GPU code of {facts.label}.", evidence)
-    if needs and needs.gpu_targets:
-        evidence.append(row("has", " ".join(needs.gpu_targets)))
-    return Problem(kind, f"{facts.label} has no code that this GPU can run.", evidence)

@@ -17,7 +17,6 @@ from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog
 from ortkit.vendors.nvidia.planning import hardware
 from ortkit.vendors.nvidia.planning.selection import is_fit
-from ortkit.vendors.nvidia.rules import gpus
 from ortkit.vendors.nvidia.rules.library_state import LibraryState
 
 _MISSING = {"cudnn": codes.CUDNN_MISSING, "tensorrt": codes.TENSORRT_MISSING}
@@ -26,6 +25,8 @@ _OF_ANOTHER_MAJOR = {
     "cudnn": codes.CUDNN_MAJOR_MISMATCH,
     "tensorrt": codes.TENSORRT_MISSING,
 }
+_MOST_WHEELS_APART = 4
+"""Further damaged wheels share a finding, since each finding that reinstalls something takes a plan."""
 
 
 def problems(facts: Facts) -> Iterator[Problem]:
@@ -129,10 +130,12 @@ def _cudnn_for_another_cuda(state: LibraryState) -> Iterator[Problem]:
 
 def _has_an_earlier_cause(state: LibraryState) -> bool:
     """Tells whether the probe can't get as far as trying a cuDNN for another CUDA, which loads and may well work."""
+    from ortkit.vendors.nvidia.rules import gpu_errors  # the reader of logs is slow to import
+
     facts = state.facts
     lacks_tensorrt = any(catalog.product_of(soname) == "tensorrt" for soname in state.absent)
     is_beyond_the_last_gpu = not facts.assumes_hardware and 0 < len(hardware.gpus(facts)) <= facts.device_id
-    return lacks_tensorrt or is_beyond_the_last_gpu or gpus.stopped_probe(facts) is not None
+    return lacks_tensorrt or is_beyond_the_last_gpu or gpu_errors.stopped_probe(facts) is not None
 
 
 def _zlibwapi(state: LibraryState) -> Iterator[Problem]:
@@ -242,15 +245,18 @@ def _other_damage(state: LibraryState) -> Iterator[Problem]:
     # A file that another wheel has overwritten is that wheel's now, and is judged as a library.
     wheels = [wheel for wheel in state.facts.distributions if wheel.name.startswith(("nvidia-", "tensorrt"))]
     intact = {path for wheel in wheels for path in set(wheel.binaries) - {found.path for found in wheel.damage}}
-    for wheel in wheels:
-        if damage := [found for found in wheel.damage if found.path not in intact]:
-            kind = (
-                codes.PACKAGE_FILES_MIXED
-                if all(found.kind == "overwritten" for found in damage)
-                else codes.GUTTED_INSTALL
-            )
-            message = f"Files of {wheel.label} are not as installed, although nothing is known to fail."
-            yield Problem(kind, message, damage_rows(damage), Request(reinstall=(wheel.name,)), "warning")
+    damaged = [wheel for wheel in wheels if any(found.path not in intact for found in wheel.damage)]
+    groups = [[wheel] for wheel in damaged[:_MOST_WHEELS_APART]]
+    for group in filter(None, [*groups, damaged[_MOST_WHEELS_APART:]]):
+        damage = [found for wheel in group for found in wheel.damage if found.path not in intact]
+        labels = short_listing([wheel.label for wheel in group])
+        yield Problem(
+            codes.PACKAGE_FILES_MIXED if all(found.kind == "overwritten" for found in damage) else codes.GUTTED_INSTALL,
+            f"Files of {labels} are not as installed, although nothing is known to fail.",
+            damage_rows(damage),
+            Request(reinstall=tuple(wheel.name for wheel in group)),
+            "warning",
+        )
 
 
 def _rare_operators(state: LibraryState) -> Iterator[Problem]:
