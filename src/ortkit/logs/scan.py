@@ -27,6 +27,8 @@ _TRACEBACK_SIGNS = (b"sitepackages", b"distpackages", b"mostrecentcalllast")
 
 
 class Clue(NamedTuple):
+    """A known message, found in a log."""
+
     signature: LogSignature
     quote: str
     values: Mapping[str, str]
@@ -138,9 +140,9 @@ def _is_owned(normalized: bytes, start: int, end: int, signature: LogSignature) 
     ours, theirs, vague = (
         max(normalized.rfind(name, lowest, end) for name in names) for names in (own, _THEIRS, _TRACEBACK_SIGNS)
     )
-    if ours > max(theirs, vague) or normalized.find(b"gpu", end, end + 120) >= 0 <= normalized.find(
-        b"hostname", end, end + 140
-    ):
+    # ONNX Runtime follows a failed CUDA call with `GPU=0 ; hostname=...`.
+    has_our_suffix = b"gpu" in normalized[end : end + 120] and b"hostname" in normalized[end : end + 140]
+    if ours > max(theirs, vague) or has_our_suffix:
         return True
     if signature.owner == "cudnn" and ours >= 0:
         return True

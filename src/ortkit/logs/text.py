@@ -54,6 +54,7 @@ _ORT_PREFIX = re.compile(r"^[\d :.-]{0,40}\[\w:onnxruntime[^\]]{0,200}\] ")
 
 
 def normalize(text: bytes) -> bytes:
+    """Returns only the letters, in lower case, the digits and the dots of a text."""
     return text.translate(_LOWER, _NOT_KEPT)
 
 
@@ -125,6 +126,7 @@ def chunks(blocks: Iterable[bytes]) -> Iterator[Chunk]:
 
 
 def chunk(raw: bytes, is_last: bool = True) -> Chunk:
+    """Returns a stretch of a log, cleaned of JSON's escapes, colours and the prefixes of lines."""
     text = b"\n" + raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\\" in text and any(sign in text for sign in _SIGNS_OF_JSON):
         for escape, plain in _JSON_ESCAPES:
@@ -150,6 +152,7 @@ def gist(message: str) -> str:
 
 
 def _as_bytes_of_text(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Returns the blocks, as UTF-8 if they are marked as UTF-16. Raises `InputError` for a binary file."""
     first = next(blocks, b"")
     blocks = itertools.chain([first], blocks)
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not first.startswith(codecs.BOM_UTF32_LE):
