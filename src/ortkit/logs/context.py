@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ortkit.catalog.providers import FLAVOURS
 from ortkit.logs.lines import LineScanner
 from ortkit.logs.phrases import Category, LogSignature
-from ortkit.logs.scan import Clue
+from ortkit.logs.scan import LogMatch
 from ortkit.records.problems import FindingKind, Remedy
 
 
@@ -29,11 +29,11 @@ class LogFinding(NamedTuple):
 class LogContext:
     """What else was pasted: a list of packages, nvidia-smi, nvcc, names of files."""
 
-    def __init__(self, hints: Sequence[Clue], lines: LineScanner) -> None:
+    def __init__(self, hints: Sequence[LogMatch], lines: LineScanner) -> None:
         self._hints, self.packages, self.killed = hints, lines.packages, lines.killed
         self.flavours = {name: v for name, v in self.packages.items() if name in FLAVOURS and not v.endswith("+gpu")}
 
-    def hint(self, signature: LogSignature) -> Clue | None:
+    def hint(self, signature: LogSignature) -> LogMatch | None:
         """Returns the first match of a hint, if the log has any."""
         return next((hint for hint in self._hints if hint.signature is signature), None)
 

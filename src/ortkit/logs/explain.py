@@ -13,7 +13,7 @@ from ortkit.logs.hints import HINTS
 from ortkit.logs.lines import LineScanner
 from ortkit.logs.phrases import Category
 from ortkit.logs.refine import refined
-from ortkit.logs.scan import Clue, Scanner
+from ortkit.logs.scan import LogMatch, Scanner
 from ortkit.logs.signatures import SIGNATURES
 from ortkit.records.evidence import row, rows
 from ortkit.records.findings import Finding, Severity
@@ -28,17 +28,17 @@ def explain(blocks: Iterable[bytes]) -> tuple[Finding, ...]:
     for chunk in text.chunks(blocks):
         scanner.read(chunk)
         lines.read(chunk)
-    clues = scanner.clues
-    context = LogContext([clue for clue in clues if clue.signature.category == "hint"], lines)
-    findings = refined([clue for clue in clues if clue.signature.category != "hint"], context)
+    matches = scanner.matches
+    context = LogContext([match for match in matches if match.signature.category == "hint"], lines)
+    findings = refined([match for match in matches if match.signature.category != "hint"], context)
     # Within a category, in the log's order. But ONNX Runtime goes on from TensorRT to CUDA, whose faults matter more.
     findings.sort(key=lambda found: (get_args(Category).index(found.category), found.kind is codes.TENSORRT_MISSING))
     return tuple(_folded(findings))
 
 
-def of_clue(clue: Clue) -> Finding:
+def finding_for(match: LogMatch) -> Finding:
     """Returns the finding that a log with only this message would get."""
-    return next(_folded(refined([clue], LogContext([], LineScanner()))))
+    return next(_folded(refined([match], LogContext([], LineScanner()))))
 
 
 def _folded(findings: list[LogFinding]) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ortkit.catalog import api, codes
 from ortkit.logs import hints
 from ortkit.logs.context import LogContext, LogFinding
-from ortkit.logs.scan import Clue
+from ortkit.logs.scan import LogMatch
 from ortkit.records.problems import Remedy
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia.logs.refine import REFINERS
@@ -15,13 +15,13 @@ from ortkit.vendors.nvidia.logs.refine import REFINERS
 _IMPOSSIBLE_BYTES = 1 << 44
 
 
-def refined(clues: Sequence[Clue], context: LogContext) -> list[LogFinding]:
+def refined(matches: Sequence[LogMatch], context: LogContext) -> list[LogFinding]:
     """Returns a finding for each match, and those that only the context shows."""
     findings = []
-    for clue in clues:
-        finding = LogFinding(clue.signature.category, clue.kind, clue.message, clue.quote)
-        findings.append(_REFINERS[clue.kind](finding, clue, context) if clue.kind in _REFINERS else finding)
-    if tests := _tests_out_of_memory(clues, context):
+    for match in matches:
+        finding = LogFinding(match.signature.category, match.kind, match.message, match.quote)
+        findings.append(_REFINERS[match.kind](finding, match, context) if match.kind in _REFINERS else finding)
+    if tests := _tests_out_of_memory(matches, context):
         findings.insert(0, tests)
     if findings and _is_first_failure(findings[0], findings[1:]):
         findings[0] = findings[0]._replace(category="device")
@@ -31,9 +31,9 @@ def refined(clues: Sequence[Clue], context: LogContext) -> list[LogFinding]:
     return [*_from_context_alone(context), *findings]
 
 
-def _tests_out_of_memory(clues: Sequence[Clue], context: LogContext) -> LogFinding | None:
+def _tests_out_of_memory(matches: Sequence[LogMatch], context: LogContext) -> LogFinding | None:
     """Returns a finding if memory ran out in the log of a build from source."""
-    failures = (clue for clue in clues if clue.kind is codes.ALLOCATION_FAILED)
+    failures = (match for match in matches if match.kind is codes.ALLOCATION_FAILED)
     full = context.hint(hints.OUT_OF_MEMORY) or next(failures, None)
     if not (full and context.hint(hints.SOURCE_BUILD) and context.hint(hints.ONNX)):
         return None
@@ -66,15 +66,15 @@ def _from_context_alone(context: LogContext) -> Iterator[LogFinding]:
         )
 
 
-def _allocation(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
-    if int(clue.values.get("size") or 0) > _IMPOSSIBLE_BYTES:
+def _allocation(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
+    if int(match.values.get("size") or 0) > _IMPOSSIBLE_BYTES:
         return finding._replace(
             message="An impossible amount of memory was asked for: a shape is corrupt, the GPU is not small."
         )
     return finding
 
 
-def _optimum(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+def _optimum(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
     """Allows for a false alarm: Optimum looks for CUDA in `_ld_preload.py`, which is empty from 1.16.0."""
     note = "either both wheels are installed or, with Optimum 1.13.1 on onnxruntime-gpu 1.16.0, it is a false alarm"
     finding = finding.with_note("note", f"{note}: then upgrade Optimum")
@@ -86,8 +86,8 @@ def _optimum(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding
     return finding._replace(remedy=Remedy("To see which it is, run in that environment:", "ortkit doctor"))
 
 
-def _missing_name(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
-    dotted = ".".join(filter(None, [clue.values["module"], clue.values.get("name")]))
+def _missing_name(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
+    dotted = ".".join(filter(None, [match.values["module"], match.values.get("name")]))
     if (lifetime := api.lifetime_of(dotted)) is None:
         return finding._replace(message=f"The installed ONNX Runtime has no {dotted}.")
     ways = api.other_ways(dotted, next(iter(context.flavours.values()), None))
@@ -102,7 +102,7 @@ def _missing_name(finding: LogFinding, clue: Clue, context: LogContext) -> LogFi
     )
 
 
-def _no_wheel(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+def _no_wheel(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
     if offline := context.hint(hints.NO_NETWORK):
         message = "pip found no wheel of ONNX Runtime because it could not reach its index."
         remedy = Remedy(
@@ -112,9 +112,9 @@ def _no_wheel(finding: LogFinding, clue: Clue, context: LogContext) -> LogFindin
     return finding
 
 
-def _absent_part(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+def _absent_part(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
     """Tells a gutted package from a source folder, by where the traceback's files lie."""
-    if not (clue.values.get("module", "").startswith("onnxruntime.capi") and context.hint(hints.PACKAGE_FILES)):
+    if not (match.values.get("module", "").startswith("onnxruntime.capi") and context.hint(hints.PACKAGE_FILES)):
         return finding
     if context.hint(hints.INSTALLED_FILES):
         return finding._replace(kind=codes.GUTTED_INSTALL, message="Files of the installed package are missing.")

@@ -26,7 +26,7 @@ _TRACEBACK_SIGNS = (b"sitepackages", b"distpackages", b"mostrecentcalllast")
 """Signs of a traceback, which would name onnxruntime if that had a part in it."""
 
 
-class Clue(NamedTuple):
+class LogMatch(NamedTuple):
     """A known message, found in a log."""
 
     signature: LogSignature
@@ -62,11 +62,13 @@ class Scanner:
             for phrase in map(parse_phrase, signature.phrases):
                 self._by_anchor.setdefault(phrase.anchor, []).append((signature, phrase))
         self._all_is_ours, self._chunks = all_is_ours, 0
-        self._found: dict[LogSignature, dict[object, Clue]] = {}
+        self._found: dict[LogSignature, dict[object, LogMatch]] = {}
 
     @property
-    def clues(self) -> list[Clue]:
-        return sorted((clue for found in self._found.values() for clue in found.values()), key=lambda clue: clue.order)
+    def matches(self) -> list[LogMatch]:
+        return sorted(
+            (match for found in self._found.values() for match in found.values()), key=lambda match: match.order
+        )
 
     def read(self, chunk: Chunk) -> None:
         self._chunks += 1
@@ -83,30 +85,30 @@ class Scanner:
         return len(self._found.get(signature, ())) >= (_MOST_VARIANTS if has_values else 1)
 
     def _check(self, chunk: Chunk, position: int, signature: LogSignature, phrase: Phrase) -> None:
-        matches = re.compile(phrase.pattern).finditer(chunk.normalized, max(position - _BEFORE, 0), position + _AFTER)
-        match = next((match for match in matches if match.end() >= position + len(phrase.anchor)), None)
-        if match is None or match.start() > position:
+        hits = re.compile(phrase.pattern).finditer(chunk.normalized, max(position - _BEFORE, 0), position + _AFTER)
+        hit = next((hit for hit in hits if hit.end() >= position + len(phrase.anchor)), None)
+        if hit is None or hit.start() > position:
             return
-        if not (self._all_is_ours or _is_owned(chunk.normalized, match.start(), match.end(), signature)):
+        if not (self._all_is_ours or _is_owned(chunk.normalized, hit.start(), hit.end(), signature)):
             return
-        values = {name: value.decode() for name, value in match.groupdict(b"").items()}
+        values = {name: value.decode() for name, value in hit.groupdict(b"").items()}
         if phrase.spelling:
-            if (spelled := re.match(phrase.spelling, chunk.spelling(match.start()))) is None:
+            if (spelled := re.match(phrase.spelling, chunk.spelling(hit.start()))) is None:
                 return
             values.update(spelled.groupdict(""))
         found, key = self._found.setdefault(signature, {}), tuple(values.values())
         if key not in found and len(found) < _MOST_VARIANTS:
-            found[key] = Clue(signature, chunk.quote(*match.span()), values, (self._chunks, match.start()))
+            found[key] = LogMatch(signature, chunk.quote(*hit.span()), values, (self._chunks, hit.start()))
 
 
-def recognise(message: str, categories: tuple[str, ...] = ("import", "device")) -> Clue | None:
+def recognise(message: str, categories: tuple[str, ...] = ("import", "device")) -> LogMatch | None:
     """Returns the most telling match in an error that ONNX Runtime raised. Of symptoms, only a failed call counts."""
     ranks = {
         s: rank for rank, s in enumerate(SIGNATURES) if s.category in categories or s.code == codes.GPU_CALL_FAILED.code
     }
     scanner = Scanner(ranks, all_is_ours=True)
     scanner.read(text.chunk(message.encode(errors="replace")))
-    return min(scanner.clues, key=lambda clue: ranks[clue.signature], default=None)
+    return min(scanner.matches, key=lambda match: ranks[match.signature], default=None)
 
 
 def _occurrences(chunk: Chunk, anchor: bytes) -> Iterator[int]:

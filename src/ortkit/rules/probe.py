@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ortkit.catalog import codes
 from ortkit.catalog.providers import device_named
-from ortkit.logs.scan import Clue, recognise
+from ortkit.logs.scan import LogMatch, recognise
 from ortkit.logs.text import gist
 from ortkit.records import steps
 from ortkit.records.evidence import row, rows
@@ -62,7 +62,7 @@ def problems(facts: Facts, probe: Probe, machine_is_at_fault: bool) -> Iterator[
         yield Problem(kind, message, evidence, Action.REPORT_BUG)
 
 
-def _is_for_want_of_a_gpu(facts: Facts, probe: Probe, match: Clue | None) -> bool:
+def _is_for_want_of_a_gpu(facts: Facts, probe: Probe, match: LogMatch | None) -> bool:
     if probe.stage != "session":
         return False
     if probe.ending != "finished":  # some builds call the driver while they load, and die if there is none
@@ -70,7 +70,7 @@ def _is_for_want_of_a_gpu(facts: Facts, probe: Probe, match: Clue | None) -> boo
     return probe.provider_loaded or (match.kind.is_machine_fault if match else driver.is_unusable(facts))
 
 
-def explain(facts: Facts, match: Clue, evidence: list[str]) -> Problem:
+def explain(facts: Facts, match: LogMatch, evidence: list[str]) -> Problem:
     """Returns the problem that a recognised error stands for, where no rule has found its cause."""
     if occupied := gpu_errors.occupied(match, evidence):
         return occupied

@@ -121,11 +121,11 @@ def annotated(error: Exception) -> Exception:
     from ortkit.logs.scan import recognise
 
     if type(error).__module__.startswith(("onnxruntime", "builtins")) and (
-        clue := recognise(str(error), ("device", "model"))
+        match := recognise(str(error), ("device", "model"))
     ):
-        from ortkit.logs.explain import of_clue
+        from ortkit.logs.explain import finding_for
 
-        found = of_clue(clue)
+        found = finding_for(match)
         note = f"ortkit: {found.message} [{found.code}]\n{found.advice}\n  {found.remedy}"
         error.__dict__["__notes__"] = list(dict.fromkeys([*getattr(error, "__notes__", ()), note]))
     return error

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ortkit.catalog import codes
 from ortkit.logs import hints
 from ortkit.logs.context import LogContext, LogFinding
-from ortkit.logs.scan import Clue
+from ortkit.logs.scan import LogMatch
 from ortkit.util.text import listing
 from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
@@ -56,8 +56,8 @@ def _releases(has: Callable[[Release], bool]) -> str:
     return f"onnxruntime-gpu {' to '.join(dict.fromkeys([versions[0], versions[-1]]))}" if versions else "another build"
 
 
-def _missing_library(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
-    soname = _soname(clue.values.get("library", ""))
+def _missing_library(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
+    soname = _soname(match.values.get("library", ""))
     family = catalog.family_of(soname)
     if family is None or family.product not in ("cuda", "cudnn"):
         return finding
@@ -96,7 +96,7 @@ def _compared_with_installed(finding: LogFinding, product: str, wanted: int, con
     return finding.with_note("has", listing(present.values()))
 
 
-def _unnamed_library(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+def _unnamed_library(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
     """Guesses the library at fault from the majors that the build needs and those that the log shows."""
     version, required = context.flavours.get("onnxruntime-gpu"), context.hint(hints.REQUIRED_MAJORS)
     needs = next((release.needs for release in releases() if release.version == version), None)
@@ -113,7 +113,7 @@ def _unnamed_library(finding: LogFinding, clue: Clue, context: LogContext) -> Lo
     return next((found._replace(category="symptom") for found in mismatches if found.kind is not finding.kind), finding)
 
 
-def _driver_too_old(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
+def _driver_too_old(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
     if absent := context.hint(hints.NO_DRIVER):
         message = "There is no NVIDIA driver. CUDA reports that as one that is too old."
         return finding._replace(kind=codes.NO_DRIVER, message=message).with_note("log", absent.quote)
@@ -128,8 +128,8 @@ def _driver_too_old(finding: LogFinding, clue: Clue, context: LogContext) -> Log
     return finding
 
 
-def _failed_call(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
-    if context.hint(hints.LIBRARY_START) and clue.may_be_for_want_of_memory:
+def _failed_call(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
+    if context.hint(hints.LIBRARY_START) and match.may_be_for_want_of_memory:
         return finding.with_note("note", "cuBLAS and cuDNN also fail to start like this on a GPU that is full")
     cudnn = next((version for name, version in context.packages.items() if name.startswith("nvidia-cudnn")), None)
     is_recent = cudnn is None or numbers(cudnn) >= numbers(catalog.CUDNN_DROP_RELEASE)
@@ -145,8 +145,8 @@ def _failed_call(finding: LogFinding, clue: Clue, context: LogContext) -> LogFin
     )
 
 
-def _busy(finding: LogFinding, clue: Clue, context: LogContext) -> LogFinding:
-    return finding._replace(remedy=WAIT_FOR_THE_GPU) if clue.signature == GPU_BUSY else finding
+def _busy(finding: LogFinding, match: LogMatch, context: LogContext) -> LogFinding:
+    return finding._replace(remedy=WAIT_FOR_THE_GPU) if match.signature == GPU_BUSY else finding
 
 
 REFINERS = {

@@ -7,7 +7,7 @@ driver, and both pass when the other work ends.
 from __future__ import annotations
 
 from ortkit.catalog import codes
-from ortkit.logs.scan import Clue, recognise
+from ortkit.logs.scan import LogMatch, recognise
 from ortkit.planning import queries
 from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts
@@ -24,23 +24,23 @@ def occupied_in_probe(facts: Facts) -> Problem | None:
     probe = facts.probe
     if probe is None or probe.stage not in ("session", "run") or probe.ending == "hung":
         return None
-    clue, free = recognise(probe.output), probe.free_megabytes
-    if clue is None:
+    match, free = recognise(probe.output), probe.free_megabytes
+    if match is None:
         return None
-    evidence = [row("probe", clue.quote)]
+    evidence = [row("probe", match.quote)]
     if free is not None:
         evidence.append(row("free", f"{free:,} MiB of the GPU's memory"))
-        if free < _MEGABYTES_FOR_LIBRARIES and clue.may_be_for_want_of_memory:
+        if free < _MEGABYTES_FOR_LIBRARIES and match.may_be_for_want_of_memory:
             return Problem(codes.ALLOCATION_FAILED, "The GPU is out of memory.", evidence)
-    return occupied(clue, evidence)
+    return occupied(match, evidence)
 
 
-def occupied(clue: Clue, evidence: list[str]) -> Problem | None:
+def occupied(match: LogMatch, evidence: list[str]) -> Problem | None:
     """Returns the problem for an error that says in so many words that the GPU is occupied."""
-    if clue.signature == GPU_BUSY:
-        return Problem(codes.CUDA_INIT_FAILED, clue.message, evidence, Action.WAIT_FOR_GPU)
-    if clue.kind is codes.ALLOCATION_FAILED:
-        return Problem(codes.ALLOCATION_FAILED, clue.message, evidence)
+    if match.signature == GPU_BUSY:
+        return Problem(codes.CUDA_INIT_FAILED, match.message, evidence, Action.WAIT_FOR_GPU)
+    if match.kind is codes.ALLOCATION_FAILED:
+        return Problem(codes.ALLOCATION_FAILED, match.message, evidence)
     return None
 
 
@@ -52,7 +52,7 @@ def stopped_probe(facts: Facts) -> Problem | None:
     return failed_launch(facts, match, [row("probe", match.quote)]) if match else None
 
 
-def failed_launch(facts: Facts, match: Clue, evidence: list[str]) -> Problem | None:
+def failed_launch(facts: Facts, match: LogMatch, evidence: list[str]) -> Problem | None:
     """Returns the problem behind an operator's error that says that the GPU can't run this build's kernels."""
     kind = match.kind
     if not kind.stops_kernels:
