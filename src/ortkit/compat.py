@@ -60,19 +60,12 @@ class CudaSession:
 
     def allocate_buffers(self, shape_dict: _Shapes) -> None:
         """Makes the outputs that `infer` computes, and for a graph the inputs too. One of the right shape is kept."""
-        signature = self._engine.signature
-        for name in shape_dict if self.enable_cuda_graph else ():
-            if name in self.input_tensors:
-                _require_shape(signature.inputs[name], self.input_tensors[name].shape, shape_dict[name])
-            elif name in self.input_names:
-                # Zeroed by a blocking copy: a queued fill could land after another stream has staged a feed.
-                tensor = self.input_tensors[name] = self._empty(signature.inputs[name], shape_dict[name])
-                tensor.copy_(tensor.new_zeros(tensor.shape, device="cpu"))
-                self.bind_input_and_buffer_sharing(name, tensor)
+        if self.enable_cuda_graph:
+            self._allocate_inputs(shape_dict)
         for name, shape in shape_dict.items():
             is_needed = name in self.output_names and name not in self.buffer_sharing
             if is_needed and getattr(self.output_tensors.get(name), "shape", None) != tuple(shape):
-                self.output_tensors[name] = self._empty(signature.outputs[name], shape)
+                self.output_tensors[name] = self._empty(self._engine.signature.outputs[name], shape)
 
     def infer(self, feed_dict: Mapping[str, Any], run_options: Any = None, synchronize: bool = True) -> dict[str, Any]:
         """Returns `output_tensors`, filled. An input that is left out keeps its tensor.
@@ -93,6 +86,17 @@ class CudaSession:
         own_stream = {"user_compute_stream": str(stream)} if stream else {}
         basics = {"device_id": device_id, "enable_cuda_graph": enable_cuda_graph}
         return {**basics, "arena_extend_strategy": "kSameAsRequested", **own_stream}
+
+    def _allocate_inputs(self, shapes: _Shapes) -> None:
+        specs = self._engine.signature.inputs
+        for name, shape in shapes.items():
+            if name in self.input_tensors:
+                _require_shape(specs[name], self.input_tensors[name].shape, shape)
+            elif name in self.input_names:
+                # Zeroed by a blocking copy: a queued fill could land after another stream has staged a feed.
+                tensor = self.input_tensors[name] = self._empty(specs[name], shape)
+                tensor.copy_(tensor.new_zeros(tensor.shape, device="cpu"))
+                self.bind_input_and_buffer_sharing(name, tensor)
 
     def _infer(self, feed: Mapping[str, Any], options: Any, sync: Sync) -> dict[str, Any]:
         if not isinstance(feed, Mapping):

@@ -195,6 +195,19 @@ def test_with_nothing_installed_the_name_imports_and_the_call_explains(make_bed)
     assert make_bed("packaging").session_error("device='cpu'") == "not-installed"
 
 
+def test_after_a_repair_the_process_that_first_failed_is_told_to_restart(make_bed):
+    assert "restart Python" in make_bed("packaging", WEBGPU[0]).evaluate("""
+        import sys, ortkit
+        sys.modules["onnxruntime"] = None  # the import fails
+        ortkit.Session
+        del sys.modules["onnxruntime"]
+        try:
+            ortkit.Session("model.onnx", device="cpu")
+        except ortkit.OrtkitError as error:
+            result = str(error)
+    """)
+
+
 def test_a_frozen_application_is_never_started_again(make_bed):
     result = (
         make_bed("onnxruntime-gpu==1.23.2")

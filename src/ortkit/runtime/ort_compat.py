@@ -43,6 +43,7 @@ NUMPY_SHARES_MEMORY = RELEASE >= (1, 20)
 """Earlier releases copy an output on its way to NumPy."""
 TAKES_ONNX_TYPES = hasattr(native.OrtValue, "ortvalue_from_shape_and_onnx_type")
 """From 1.20. Until then memory can be described only by one of NumPy's own types."""
+VALUES_SPEAK_DLPACK = hasattr(native.OrtValue, "__dlpack_device__")
 COPIES_TENSORS = hasattr(native, "copy_tensors")
 """Whether Python can copy between `OrtValue`s, which is the only way to fill or read a WebGPU buffer."""
 KNOWS_WEBGPU = hasattr(native.OrtValue, "_is_webgpu_buffer")

@@ -25,7 +25,7 @@ def device_of_value(value: Any) -> MemoryDevice:
         return WEBGPU
     if value.data_ptr():
         return MemoryDevice("cuda", number or 0)
-    return MemoryDevice("cuda", value.__dlpack_device__()[1]) if hasattr(value, "__dlpack_device__") else ANY_GPU
+    return MemoryDevice("cuda", value.__dlpack_device__()[1]) if ort_compat.VALUES_SPEAK_DLPACK else ANY_GPU
 
 
 class CudaArrayExport:

@@ -59,9 +59,6 @@ class Engine:
         self.dropped: dict[int, list[View]] = collections.defaultdict(list)
         """For each GPU, results that the caller has let go of, and that queued kernels may still read."""
 
-    place = property(lambda self: self.device)
-    input_homes = property(lambda self: self.input_devices)
-
     @classmethod
     def of(cls, session: Any, config: SessionConfig | None = None) -> Engine:
         """Returns an engine whose runs are never captured."""

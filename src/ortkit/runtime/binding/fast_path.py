@@ -170,15 +170,16 @@ class FastPath:
             return "the call is from another thread"
         if self._snapshot and not self._snapshot.matches(feed):
             self._snapshot = None
-        for slot in () if self._snapshot else self._inputs:
-            tensor = slot.tensor = feed[slot.name]
-            address = slot.get_address(tensor)
-            if address != slot.bound_address:
-                value = slot.values.get(address) or slot.new_value(address)
-                if value is None:
-                    return f"input {slot.name!r} is of another kind, or overlaps an output"
-                self._set_input(slot.name, value)
-                slot.bound_address = address
+        if not self._snapshot:
+            for slot in self._inputs:
+                tensor = slot.tensor = feed[slot.name]
+                address = slot.get_address(tensor)
+                if address != slot.bound_address:
+                    value = slot.values.get(address) or slot.new_value(address)
+                    if value is None:
+                        return f"input {slot.name!r} is of another kind, or overlaps an output"
+                    self._set_input(slot.name, value)
+                    slot.bound_address = address
         for get_address, tensor, address in self._outputs:
             if get_address(tensor) != address:  # type: ignore[misc]
                 return "an output's tensor was changed"

@@ -85,9 +85,8 @@ class Destination(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Iterable[UserTensor]) -> Destination:
-        for tensor, adapter, view in inputs:
-            return cls(adapter, view.device, tensor)
-        return cls()
+        first = next(iter(inputs), None)
+        return cls(first.adapter, first.view.device, first.tensor) if first else cls()
 
     def is_like(self, other: Destination) -> bool:
         return self.adapter is other.adapter and self.device == other.device

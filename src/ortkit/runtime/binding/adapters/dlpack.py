@@ -110,9 +110,9 @@ def _read(tensor: Any, **options: int) -> tuple[View, Shape | None]:
     width, shape = element.bits // 8, tuple(header.shape[: header.ndim])
     strides = tuple(width * stride for stride in header.strides[: header.ndim]) if header.strides else None
     address = header.data + header.byte_offset
-    layout_problem = (
-        "misaligned" if address % width else None if _is_contiguous(shape, strides, width) else NOT_CONTIGUOUS
-    )
+    layout_problem = None if _is_contiguous(shape, strides, width) else NOT_CONTIGUOUS
+    if address % width:
+        layout_problem = "misaligned"
     is_writable = not flags & (_READ_ONLY | _IS_A_COPY)
     device = _device(header.device_type, header.device_id)
     return View(address, shape, element, device, (tensor, capsule), None, layout_problem, is_writable), strides
