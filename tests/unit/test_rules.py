@@ -166,6 +166,14 @@ def calls_to_judge(facts):
     return sum(entry.callcount for entry in profile.getstats())
 
 
+def test_many_damaged_wheels_take_few_plans_and_are_all_installed_again(monkeypatch):
+    runs = solver_runs(monkeypatch)
+    report, plan, _ = prescribe(with_packages(30), Request())
+    assert [finding.code for finding in report.findings] == ["no-device", *["gutted-install"] * 5]
+    assert [wheel.name for wheel in plan.install] == [f"nvidia-extra{number}" for number in range(30)]
+    assert len(runs) == 6
+
+
 def test_the_work_grows_linearly_with_the_facts():
     judge(with_packages(1))
     assert calls_to_judge(with_packages(60)) < 3 * calls_to_judge(with_packages(20))

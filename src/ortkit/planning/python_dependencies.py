@@ -49,13 +49,13 @@ def kept(facts: Facts, supports_numpy_2: bool | None) -> Iterator[Wheel]:
 def with_reinstalls(facts: Facts, request: Request, plan: Plan) -> Plan:
     """Adds the damaged packages that the plan has not dealt with on other grounds."""
     gutted = [wheel.name for wheel in plan.install if wheel.name == "numpy" and not facts.interpreter.module("numpy")]
-    for name in dict.fromkeys([*request.reinstall, *gutted]):
-        present = facts.distribution(name)
-        if present and present not in plan.remove:
-            again = [] if any(wheel.name == name for wheel in plan.install) else [Wheel(name, present.version)]
-            remove = queries.in_the_way(facts, [present], plan.location)
-            plan = plan._replace(install=(*plan.install, *again), remove=(*plan.remove, *remove))
-    return plan
+    imported = {found.name: found for found in reversed(facts.distributions)}
+    arriving, leaving = {wheel.name for wheel in plan.install}, set(plan.remove)
+    names = dict.fromkeys([*request.reinstall, *gutted])
+    damaged = [imported[name] for name in names if name in imported and imported[name] not in leaving]
+    again = [Wheel(found.name, found.version) for found in damaged if found.name not in arriving]
+    remove = queries.in_the_way(facts, damaged, plan.location)
+    return plan._replace(install=(*plan.install, *again), remove=(*plan.remove, *remove))
 
 
 def _check_replaceable(facts: Facts, name: str, version: str, need: str) -> None:

@@ -72,19 +72,9 @@ def shares_folder(facts: Facts) -> bool:
     return len(residents) > 1 and any(flavour.installer != "conda" for flavour in residents)
 
 
-def absolute(facts: Facts, entry: str) -> str:
-    return paths.join(facts.interpreter.folder, entry)
-
-
-def entries(facts: Facts, value: str | None) -> list[str]:
-    """Returns the entries of a variable such as PYTHONPATH, as they are written."""
-    here = facts.interpreter
-    # glibc takes semicolons too.
-    return value.replace(";", here.path_separator).split(here.path_separator) if value else []
-
-
 def is_among(facts: Facts, folder: str, value: str | None) -> bool:
-    return any(paths.same(absolute(facts, entry.strip('"')), folder) for entry in entries(facts, value))
+    here = facts.interpreter
+    return any(paths.same(paths.join(here.folder, entry.strip('"')), folder) for entry in here.entries(value))
 
 
 def is_borrowed(facts: Facts, location: str) -> bool:

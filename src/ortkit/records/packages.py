@@ -87,6 +87,10 @@ class Interpreter(NamedTuple):
             "sys_platform": platform,
         }
 
+    def entries(self, value: Optional[str]) -> list[str]:
+        """Returns the entries of a variable such as PYTHONPATH, as they are written. glibc takes semicolons too."""
+        return value.replace(";", self.path_separator).split(self.path_separator) if value else []
+
     def module(self, name: str) -> Optional[Module]:
         return next((module for module in self.modules if module.name == name), None)
 

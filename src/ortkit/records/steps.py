@@ -107,8 +107,11 @@ def take_off_python_path(facts: Facts, *folders: str) -> SetVariable:
 
 def _without(facts: Facts, variable: str, value: Optional[str], folders: Sequence[str]) -> SetVariable:
     here = facts.interpreter
-    entries = (value or "").replace(";", here.path_separator).split(here.path_separator)
-    kept = [entry for entry in entries if not any(paths.same(paths.join(here.folder, entry), f) for f in folders)]
+
+    def is_dropped(entry: str) -> bool:
+        return any(paths.same(paths.join(here.folder, entry), folder) for folder in folders)
+
+    kept = [entry for entry in here.entries(value) if not is_dropped(entry)]
     return SetVariable(variable, here.path_separator.join(kept) if any(kept) else "")
 
 

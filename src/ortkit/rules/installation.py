@@ -119,9 +119,8 @@ def damaged_install(facts: Facts) -> Iterator[Problem]:
             codes.PACKAGE_FILES_MIXED, message, evidence, severity="warning" if imports and only_python else "error"
         )
     elif (active := facts.active_flavour) and (others := [d for d in active.damage if d.path.endswith(".py")]):
-        kind = (
-            codes.PACKAGE_FILES_MIXED if all(found.kind == "overwritten" for found in others) else codes.GUTTED_INSTALL
-        )
+        is_mixed = all(found.kind == "overwritten" for found in others)
+        kind = codes.PACKAGE_FILES_MIXED if is_mixed else codes.GUTTED_INSTALL
         message = f"Some files of {active.label} are not as installed. Sessions do not need them."
         yield Problem(kind, message, damage_rows(others), Action.REINSTALL_RUNTIME, "warning")
 

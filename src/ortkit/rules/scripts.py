@@ -17,6 +17,7 @@ from ortkit.vendors.nvidia.releases import releases
 
 
 def problems(facts: Facts) -> Iterator[Problem]:
+    """Yields the names that the script uses and the build lacks, and its sessions that name no provider."""
     yield from _missing_names(facts)
     is_gpu_build = queries.offers_provider(facts) and facts.provider != "cpu"
     if facts.bare_sessions and is_gpu_build:

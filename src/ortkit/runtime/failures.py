@@ -5,7 +5,6 @@ The probe runs in a child, which is another process to the GPU. So a GPU that it
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -27,10 +26,6 @@ from ortkit.records.problems import Problem, Remedy
 from ortkit.rules import probe
 from ortkit.runtime.process import can_spawn, initial_variables
 from ortkit.vendors.nvidia.rules import gpu_errors
-
-_STARTING_THE_PROVIDER = re.compile(
-    r"expr=(cudaSetDevice|cudaDeviceSynchronize|cudaMemGetInfo|cu\w+Create(WithFlags)?\()"
-)
 
 
 def prove(process: Interpreter, device: Device, preload: Sequence[str]) -> Report:
@@ -70,7 +65,7 @@ def explain(
             return DeviceError(str(device), report.findings)
     elif not report.ok:
         return DeviceError(str(device), report.findings)
-    is_from_an_operator = match and match.kind is codes.GPU_CALL_FAILED and not _STARTING_THE_PROVIDER.search(error)
+    is_from_an_operator = match and match.kind is codes.GPU_CALL_FAILED and not gpu_errors.is_from_start_up(error)
     if not is_device_fault and (match is None or is_from_an_operator):
         return None
     evidence = [row("error", match.quote if match else gist(error))]
@@ -114,7 +109,7 @@ def _is_only_occupied(diagnosis: Diagnosis) -> bool:
 def _is_short_of_memory_for_tensors(error: str) -> bool:
     """Tells whether memory ran out after the provider had started, which is the model's error, not the device's."""
     match = recognise(error)
-    return match is not None and match.kind is codes.ALLOCATION_FAILED and not _STARTING_THE_PROVIDER.search(error)
+    return match is not None and match.kind is codes.ALLOCATION_FAILED and not gpu_errors.is_from_start_up(error)
 
 
 def _has_context(facts: Facts) -> bool:

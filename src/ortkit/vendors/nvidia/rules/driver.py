@@ -18,11 +18,13 @@ from ortkit.util.paths import folder_of
 from ortkit.util.text import listing
 from ortkit.util.versions import numbers
 
-_SEARCHED = {"linux": "LD_LIBRARY_PATH, ld.so.cache and the default folders", "windows": "the system folders and PATH"}
+_SEARCHED = "LD_LIBRARY_PATH, ld.so.cache and the default folders"
+_SEARCHED_ON_WINDOWS = "the system folders and PATH"
 _STUB, _BUSY, _NO_DEVICE, _MISMATCHES = 34, 46, 100, (803, 804)
 
 
 def problems(facts: Facts) -> Iterator[Problem]:
+    """Yields the first fault of the driver, unless the probe has passed."""
     if facts.driver and not (facts.probe and facts.probe.passed):
         rules = (_stub,) if facts.assumes_hardware else _RULES
         yield from islice((found for rule in rules for found in rule(facts, facts.driver)), 1)
@@ -42,10 +44,11 @@ def _absent(facts: Facts, driver: Driver) -> Iterator[Problem]:
         return
     real = [library for library in driver.others if library.kind == "driver"]
     damaged = driver.lookup.hit
+    searched = _SEARCHED_ON_WINDOWS if facts.interpreter.system == "windows" else _SEARCHED
     evidence = [
         row("file", f"{damaged.path}: {damaged.detail or unloadable}")
         if damaged
-        else row("tried", f"{_SEARCHED[facts.interpreter.system]}, for {driver.lookup.soname}"),
+        else row("tried", f"{searched}, for {driver.lookup.soname}"),
         *rows("found", (library.path for library in real)),
         *_host_rows(facts),
     ]
@@ -148,10 +151,10 @@ def _status(driver: Driver) -> int | None:
 
 def _found(driver: Driver) -> str:
     library, hit = driver.library, driver.lookup.hit
-    notes = (
-        [library.version, library.kind == "compat" and "compat", f"by {hit.step}" if hit else None] if library else []
-    )
-    return row("driver", f"{library.path} ({', '.join(note for note in notes if note)})" if library else "none")
+    if library is None:
+        return row("driver", "none")
+    notes = [library.version, "compat" if library.kind == "compat" else None, f"by {hit.step}" if hit else None]
+    return row("driver", f"{library.path} ({', '.join(filter(None, notes))})")
 
 
 def _answer(driver: Driver) -> Iterator[str]:

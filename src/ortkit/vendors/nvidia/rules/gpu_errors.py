@@ -6,6 +6,8 @@ driver, and both pass when the other work ends.
 
 from __future__ import annotations
 
+import re
+
 from ortkit.catalog import codes
 from ortkit.logs.scan import LogMatch, recognise
 from ortkit.planning import queries
@@ -15,8 +17,14 @@ from ortkit.records.problems import Action, Problem
 from ortkit.vendors.nvidia.logs.signatures import GPU_BUSY
 from ortkit.vendors.nvidia.planning import hardware
 
+_CALLS_AT_START_UP = re.compile(r"expr=(cudaSetDevice|cudaDeviceSynchronize|cudaMemGetInfo|cu\w+Create(WithFlags)?\()")
 _MEGABYTES_FOR_LIBRARIES = 512
 """With less than this free, cuBLAS and cuDNN can fail to start, with a status that names no cause."""
+
+
+def is_from_start_up(error: str) -> bool:
+    """Tells whether an error names one of the calls with which the provider starts."""
+    return _CALLS_AT_START_UP.search(error) is not None
 
 
 def occupied_in_probe(facts: Facts) -> Problem | None:

@@ -21,6 +21,7 @@ from ortkit.vendors.nvidia.planning.selection import select
 
 
 def problems(facts: Facts) -> Iterator[Problem]:
+    """Yields the first way in which the build or its cuDNN does not fit the driver or a GPU."""
     needs = queries.active_needs(facts)
     if needs:
         found = (found for rule in (_driver_too_old, _architecture, _cudnn_dropped_gpu) for found in rule(facts, needs))

@@ -30,6 +30,7 @@ _MOST_WHEELS_APART = 4
 
 
 def problems(facts: Facts) -> Iterator[Problem]:
+    """Yields the first error among the libraries or, if there is none, the warnings."""
     needs = queries.active_needs(facts)
     if needs is None:
         return
