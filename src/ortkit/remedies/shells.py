@@ -23,7 +23,7 @@ LAUNCHER: ContextVar[Sequence[str] | None] = ContextVar("launcher", default=None
 _PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\][\w+=:./\\-]*|--?[A-Za-z][\w-]*", re.ASCII)
 
 
-class Dialect(ABC):
+class Shell(ABC):
     comment = "#"
 
     def lines(self, commands: Iterable[Step]) -> list[str]:
@@ -81,7 +81,7 @@ class Dialect(ABC):
     def activate(self, environment: str) -> str: ...
 
 
-class Posix(Dialect):
+class Posix(Shell):
     def quote(self, word: str) -> str:
         """Spells out a word with a line break or an escape in it, so that it can be shown and still be pasted."""
         if word.isprintable():
@@ -115,7 +115,7 @@ class Posix(Dialect):
         return self.command(".", f"{environment}/bin/activate")
 
 
-class PowerShell(Dialect):
+class PowerShell(Shell):
     """Windows PowerShell 5.1, and so every later one."""
 
     def quote(self, word: str) -> str:
@@ -154,7 +154,7 @@ class PowerShell(Dialect):
         return "'" + re.sub("(['\u2018-\u201b])", r"\1\1", text) + "'"  # it takes curly quotes for quotes
 
 
-class Cmd(Dialect):
+class Cmd(Shell):
     comment = "rem"
 
     def quote(self, word: str) -> str:
@@ -191,7 +191,7 @@ class Cmd(Dialect):
 POSIX, POWERSHELL, CMD = Posix(), PowerShell(), Cmd()
 
 
-def of(facts: Facts | None, cmd: bool = False) -> Dialect:
+def of(facts: Facts | None, cmd: bool = False) -> Shell:
     """Returns the shell of the machine under diagnosis. On Windows that is PowerShell, unless `cmd` is asked for."""
     if facts is None or facts.interpreter.system != "windows":
         return POSIX
