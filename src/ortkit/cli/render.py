@@ -17,19 +17,7 @@ from ortkit.util.text import printable
 RED, GREEN, YELLOW, BOLD = "1;31", "1;32", "1;33", "1"
 _COLOURS = {"proven": GREEN, "ready": GREEN, "no-gpu": YELLOW, "broken": RED}
 _LEADS = {"error": "Also", "warning": "Warning", "info": "Note"}
-_COMMON_NAMES = {
-    "nvidia",
-    "cuda",
-    "gpu",
-    "python",
-    "onnx",
-    "onnxruntime",
-    "conda",
-    "docker",
-    "user",
-    "ubuntu",
-    "debian",
-}
+_COMMON_NAMES = "nvidia cuda gpu python onnx onnxruntime conda docker user ubuntu debian".split()  # noqa: SIM905
 
 _Line = tuple[str, str]
 """Text, and its style on a terminal."""

@@ -10,7 +10,6 @@ from ortkit.catalog import codes
 from ortkit.logs import text
 from ortkit.logs.context import LogContext, LogFinding
 from ortkit.logs.hints import HINTS
-from ortkit.logs.lines import LineScanner
 from ortkit.logs.phrases import Category
 from ortkit.logs.refine import refined
 from ortkit.logs.scan import LogMatch, Scanner
@@ -24,12 +23,12 @@ from ortkit.util.text import printable
 
 def explain(blocks: Iterable[bytes]) -> tuple[Finding, ...]:
     """Returns the log's findings, root cause first. Raises `InputError` if it is empty, or is not text."""
-    scanner, lines = Scanner([*SIGNATURES, *HINTS]), LineScanner()
+    scanner, context = Scanner([*SIGNATURES, *HINTS]), LogContext()
     for chunk in text.chunks(blocks):
         scanner.read(chunk)
-        lines.read(chunk)
+        context.read(chunk)
     matches = scanner.matches
-    context = LogContext([match for match in matches if match.signature.category == "hint"], lines)
+    context.hints = [match for match in matches if match.signature.category == "hint"]
     findings = refined([match for match in matches if match.signature.category != "hint"], context)
     # Within a category, in the log's order. But ONNX Runtime goes on from TensorRT to CUDA, whose faults matter more.
     findings.sort(key=lambda found: (get_args(Category).index(found.category), found.kind is codes.TENSORRT_MISSING))
@@ -38,7 +37,7 @@ def explain(blocks: Iterable[bytes]) -> tuple[Finding, ...]:
 
 def finding_for(match: LogMatch) -> Finding:
     """Returns the finding that a log with only this message would get."""
-    return next(_folded(refined([match], LogContext([], LineScanner()))))
+    return next(_folded(refined([match], LogContext())))
 
 
 def _folded(findings: list[LogFinding]) -> Iterator[Finding]:

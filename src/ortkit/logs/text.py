@@ -102,11 +102,8 @@ class Chunk:
     def _offset(self, kept: int) -> int:
         """Returns the length of the shortest start of `cleaned` that normalizes to so many characters."""
         block = max(bisect.bisect_left(self._kept_before_block, kept) - 1, 0)
-        low, high, kept = (
-            block * _STRIDE,
-            min((block + 1) * _STRIDE, len(self.cleaned)),
-            kept - self._kept_before_block[block],
-        )
+        low, high = block * _STRIDE, min((block + 1) * _STRIDE, len(self.cleaned))
+        kept -= self._kept_before_block[block]
         while high - low > 1:
             middle = (low + high) // 2
             count = len(normalize(self.cleaned[low:middle]))
@@ -117,7 +114,10 @@ class Chunk:
 def chunks(blocks: Iterable[bytes]) -> Iterator[Chunk]:
     """Yields a log in overlapping chunks. Raises `InputError` if it is empty, or is not text."""
     carried, has_text = b"", False
-    for block, following in _with_next(_as_bytes_of_text(iter(blocks))):
+    blocks = _as_bytes_of_text(iter(blocks))
+    following = next(blocks, None)
+    while following is not None:
+        block, following = following, next(blocks, None)
         raw = carried + block.replace(b"\0", b"")
         carried, has_text = raw[-_OVERLAP:], has_text or bool(raw.strip())
         yield chunk(raw, is_last=following is None)
@@ -163,11 +163,3 @@ def _as_bytes_of_text(blocks: Iterator[bytes]) -> Iterator[bytes]:
     if sample.startswith(_LIBRARY_HEADS) or (not is_wide and controls > 2 + (len(sample) - nuls) / 25):
         raise InputError("this is a binary file, not a log: give the text that the program printed")
     return blocks
-
-
-def _with_next(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bytes | None]]:
-    block = next(blocks, None)
-    while block is not None:
-        following = next(blocks, None)
-        yield block, following
-        block = following

@@ -86,10 +86,8 @@ def quantize(
     with signals.unwinding(), storage.scratch() as folder, allocation:
         try:
             return Job(Paths(source, destination, saved, to_save), data, settings, folder).run()
-        except MemoryError:
-            raise OrtkitError(_OUT_OF_MEMORY) from None
-        except OSError as error:
-            if error.errno == errno.ENOMEM:
+        except (MemoryError, OSError) as error:
+            if isinstance(error, MemoryError) or error.errno == errno.ENOMEM:
                 raise OrtkitError(_OUT_OF_MEMORY) from None
             if error.errno not in _NO_ROOM:
                 raise
