@@ -11,6 +11,7 @@ from ortkit.records.machine import DriverLibrary, Gpu
 from ortkit.records.packages import Damage, Distribution
 from ortkit.records.plans import Request
 from ortkit.remedies.shells import POSIX, launched_as
+from ortkit.standalone.providers import ProviderUnavailable
 from support.bed import run
 from support.recorded import SOUND, edited, nothing_installed, solver_runs
 
@@ -138,7 +139,7 @@ def test_a_provider_that_the_build_lacks_is_not_repeated_as_a_symptom():
         probe = {"stage": "provider", "error": error, "log": "", "providers": ("CPUExecutionProvider",)}
         return " ".join(judge(edited(probe=probe)).findings[0].evidence)
 
-    assert "in any words" not in evidence("ProviderUnavailable: CUDAExecutionProvider in any words")
+    assert "in any words" not in evidence(f"{ProviderUnavailable.__name__}: CUDAExecutionProvider in any words")
     assert "in any words" in evidence("ProviderUnavailable: a plugin, in any words")
 
 

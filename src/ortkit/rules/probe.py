@@ -13,7 +13,6 @@ from ortkit.records import steps
 from ortkit.records.evidence import row, rows
 from ortkit.records.facts import Facts, Probe
 from ortkit.records.problems import Action, Problem, Remedy
-from ortkit.standalone.providers import ProviderUnavailable
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia.rules import driver, gpu_errors
 
@@ -87,7 +86,7 @@ def symptom(facts: Facts, probe: Probe) -> str | None:
     if match := recognise(probe.output):
         is_absent = match.kind.means_no_gpu and probe.stage != "run"
         return None if is_absent else row("probe", match.quote)
-    refusal = f"{ProviderUnavailable.__name__}: {device_named(facts.provider).provider}"
+    refusal = f"ProviderUnavailable: {device_named(facts.provider).provider}"  # as the probe saves that exception
     if probe.error.lower().startswith(refusal.lower()) and not _offers_provider(facts, probe):
         return None  # the cause says already that the build lacks it
     return [*_last_errors(probe)][-1]
