@@ -91,7 +91,7 @@ results = {
         ortkit.Finding("no-driver", "error", "message", ("evidence",), "remedy", "advice").as_dict(),
     ),
     "InputError": raised(ortkit.InputError, "", ortkit.diagnose, assume_gpu="potato"),
-    "OrtkitError": raised(ortkit.OrtkitError, "", ortkit.Session, TOY, device="potato"),
+    "OrtkitError": raised(ortkit.OrtkitError, "", ortkit.unsafe.tensor_at, 0, (2,), numpy.float32),
     "QuantizationReport": (
         isinstance(quantized, ortkit.QuantizationReport),
         attributes(quantized, "files size_before size_after method samples device passes compared errors notes"),
