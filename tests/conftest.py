@@ -20,8 +20,13 @@ from support.conda import CACHE  # noqa: E402
 
 UV_CACHE = CACHE / "uv"
 EMPTY_THE_CACHE_BELOW_GB, LEAST_FREE_GB = 15, 5
-LINUX_ONLY_FILES = ("test_binaries.py", "test_command.py", "test_launch.py", "test_loader.py")
-"""Those of tests/unit that build ELF files, or drive Linux's terminals and signals."""
+SYSTEMS_OF_UNIT_TESTS = {
+    "test_binaries.py": ["linux"],
+    "test_loader.py": ["linux"],
+    "test_launch.py": ["linux"],
+    "test_command.py": ["linux", "darwin"],
+}
+"""The files that build ELF libraries, or drive signals and terminals. The others run on any system."""
 
 os.environ["UV_CACHE_DIR"] = str(UV_CACHE)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -46,7 +51,7 @@ def pytest_configure(config):
 def pytest_pycollect_makemodule(module_path, parent):
     folder = module_path.parent.name
     if folder == "unit":
-        can_run = sys.platform == "linux" or module_path.name not in LINUX_ONLY_FILES
+        can_run = sys.platform in SYSTEMS_OF_UNIT_TESTS.get(module_path.name, [sys.platform])
     elif folder == "beds" or (folder == "gpu" and not os.environ.get("ORTKIT_TEST_OWN_PYTHON")):
         can_run = (sys.platform, platform.machine(), platform.libc_ver()[0]) == ("linux", "x86_64", "glibc")
     else:

@@ -109,6 +109,7 @@ def test_the_default_target(tmp_path, monkeypatch):
         write(tmp_path, {"own/onnxruntime_gpu-1.0.dist-info/METADATA": ""})
         own.syspath_prepend(tmp_path / "own")
         assert interpreter.choose(None) == sys.executable
+    monkeypatch.setattr(sys, "path", [])  # the tests' own Python may have ONNX Runtime
     for name, remove in (
         ("active", lambda: monkeypatch.delenv("VIRTUAL_ENV")),
         ("conda", lambda: monkeypatch.delenv("CONDA_PREFIX")),
