@@ -35,7 +35,8 @@ def raised(kind, attribute_names, function, *arguments, **keywords):
         function(*arguments, **keywords)
     except kind as error:
         copy = pickle.loads(pickle.dumps(error))
-        return str(copy), isinstance(copy, ValueError), attributes(copy, attribute_names)
+        findings = [finding.as_dict() for finding in getattr(copy, "findings", ())]
+        return str(copy), isinstance(copy, ValueError), attributes(copy, attribute_names), findings
     raise AssertionError(f"no {kind.__name__}")
 
 
@@ -84,7 +85,7 @@ results = {
     "BindingError": raised(
         ortkit.BindingError, "tensor expected received", ortkit.Session(TOY), {**FEED, "x": numpy.ones(2)}
     ),
-    "DeviceError": raised(ortkit.DeviceError, "device findings", ortkit.Session, TOY, device="cuda"),
+    "DeviceError": raised(ortkit.DeviceError, "device", ortkit.Session, TOY, device="cuda"),
     "Finding": (
         isinstance(finding, ortkit.Finding),
         attributes(finding, "code severity message evidence remedy advice remedy_for_cmd"),

@@ -17,7 +17,7 @@ class Setup(NamedTuple):
     def lacks_for(self, test):
         """Return what a test's markers ask for and this setup lacks, or None if the test applies."""
         release = tuple(map(int, self.release.split(".")))
-        for mark in test.iter_markers():
+        for mark in sorted(test.iter_markers(), key=lambda mark: mark.name != "on"):  # the device is named first
             if mark.name == "on" and self.device not in mark.args:
                 return " or ".join(mark.args)
             first, before = mark.kwargs.get("first", (0,)), mark.kwargs.get("before", (99,))

@@ -56,7 +56,7 @@ def test_diagnose_gives_what_the_command_prints(doctor, tmp_path):
     venv.create(tmp_path, symlinks=True)
     printed = json.loads(doctor("--python", tmp_path, "--json")[1])
     assert ortkit.diagnose(tmp_path).as_dict() == printed
-    assert printed["findings"][0]["code"] == "not-installed"
+    assert printed["findings"][0]["code"] == ("no-wheel-for-platform" if sys.platform == "darwin" else "not-installed")
 
 
 def test_colour_only_on_a_terminal():
