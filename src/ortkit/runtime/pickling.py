@@ -94,8 +94,9 @@ class SessionState(NamedTuple):
         path = source.model if isinstance(source.model, str) else None
         digests = {}
         if model := _parse(content):
-            if name := _replaced_initializer(ort, session, model):
-                raise _unpicklable(f"its options hold the initializer {name!r}, which ONNX Runtime does not give back")
+            if replaced := _replaced_initializer(ort, session, model):
+                reason = f"its options hold the initializer {replaced!r}, which ONNX Runtime does not give back"
+                raise _unpicklable(reason)
             digests = {name: _digest(_data_folder(path, options), name) for name in model.external_files()}
         shapes = {tensor.name: tensor.shape for tensor in session.get_inputs()}
         return cls(content, path, digests, providers, options, keywords, shapes, session.sync)
