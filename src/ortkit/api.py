@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from ortkit.collect.gather import DEFAULT_SECONDS
+from ortkit.collect.interpreter import DEFAULT_SECONDS
 from ortkit.collect.options import Assumptions, examine
 from ortkit.diagnosis import judge
 from ortkit.errors import InputError

@@ -9,7 +9,7 @@ import sysconfig
 from collections.abc import Callable
 
 from ortkit.catalog.providers import DEVICES, parse_device
-from ortkit.collect.gather import DEFAULT_SECONDS
+from ortkit.collect.interpreter import DEFAULT_SECONDS
 from ortkit.collect.options import Assumptions, examine_for_planning
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts

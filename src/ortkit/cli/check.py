@@ -10,8 +10,8 @@ import sys
 from ortkit.check import advice, child
 from ortkit.check.report import CheckRequest, Shape
 from ortkit.cli import arguments, check_report, render
-from ortkit.collect.gather import DEFAULT_SECONDS
 from ortkit.collect.host import read_host
+from ortkit.collect.interpreter import DEFAULT_SECONDS
 from ortkit.collect.options import introduce
 from ortkit.errors import InputError
 from ortkit.models.read import read_model

@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _import_ahead() -> None:
     """Imports what is needed later, which takes about as long as the target takes to describe itself."""
-    for module in ("ortkit.util.digests", "ortkit.diagnosis", "ortkit.cli.render"):
+    for module in ("ortkit.collect.gather", "ortkit.util.digests", "ortkit.diagnosis", "ortkit.cli.render"):
         importlib.import_module(module)
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ortkit.catalog.providers import Device, library_file, parse_device
 from ortkit.collect import packages, repairs
 from ortkit.collect.build import read_build
 from ortkit.collect.host import read_host
-from ortkit.collect.interpreter import describe
+from ortkit.collect.interpreter import DEFAULT_SECONDS, Target
 from ortkit.collect.loader import loader_for
 from ortkit.native.dependencies import Dependencies
 from ortkit.native.loader import Loader
@@ -18,34 +17,15 @@ from ortkit.records.codec import decode
 from ortkit.records.facts import Facts, Probe
 from ortkit.records.machine import Driver
 from ortkit.records.packages import Interpreter
-from ortkit.standalone.describe import working_folder
 from ortkit.standalone.providers import installed_plugins
 from ortkit.util.jobs import run_job
 from ortkit.vendors.nvidia.collect.copies import cudnn_targets, find_copies
 from ortkit.vendors.nvidia.collect.driver import ask_driver, find_driver
 from ortkit.vendors.nvidia.collect.needs import follow_needs
 
-DEFAULT_SECONDS = 45.0
-
-
-class Target(NamedTuple):
-    """The process to imitate: by default, an unmodified script in this shell and folder."""
-
-    python: str
-    path: tuple[str, ...] | None = None
-    preload: tuple[str, ...] = ()
-    variables: Mapping[str, str] = MappingProxyType({})
-    interpreter: Interpreter | None = None
-    """Its description, if that is at hand."""
-    first_on_path: str | None = None
-    """The script's folder, if that is not the working folder."""
-
-    def request(self) -> dict[str, object]:
-        return {"folder": self.first_on_path or working_folder()} if self.path is None else {"path": self.path}
-
 
 def gather(target: Target, provider: str | Device, probe: bool = True, seconds: float = DEFAULT_SECONDS) -> Facts:
-    interpreter = target.interpreter or describe(target.python, target.request(), seconds, target.variables)
+    interpreter = target.describe(seconds)
     interpreter = interpreter._replace(loaded=(*interpreter.loaded, *target.preload))
     device = provider if isinstance(provider, Device) else parse_device(provider, installed_plugins(interpreter.path))
     loader = loader_for(interpreter)

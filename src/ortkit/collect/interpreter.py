@@ -7,15 +7,38 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
 
-from ortkit.collect.packages import has_flavour
 from ortkit.errors import InputError
 from ortkit.records.codec import decode
 from ortkit.records.packages import Interpreter
+from ortkit.standalone.describe import working_folder
 from ortkit.util.jobs import run_job
 
 _IN_AN_ENVIRONMENT = ("bin/python", "bin/python3", "python", "python3", "Scripts/python.exe", "python.exe")
 _USUAL_FOLDERS = (".venv", "python_embeded")  # the latter is how ComfyUI spells it
+
+DEFAULT_SECONDS = 45.0
+
+
+class Target(NamedTuple):
+    """The process to imitate: by default, an unmodified script in this shell and folder."""
+
+    python: str
+    path: tuple[str, ...] | None = None
+    preload: tuple[str, ...] = ()
+    variables: Mapping[str, str] = MappingProxyType({})
+    interpreter: Interpreter | None = None
+    """Its description, if that is at hand."""
+    first_on_path: str | None = None
+    """The script's folder, if that is not the working folder."""
+
+    def request(self) -> dict[str, object]:
+        return {"folder": self.first_on_path or working_folder()} if self.path is None else {"path": self.path}
+
+    def describe(self, seconds: float) -> Interpreter:
+        return self.interpreter or describe(self.python, self.request(), seconds, self.variables)
 
 
 def choose(python: str | None) -> str:
@@ -65,10 +88,14 @@ def _default() -> str:
 
 def _has_onnxruntime() -> bool:
     """Tells whether ONNX Runtime is installed beside ortkit, whole or not. A stray `onnxruntime.py` does not count."""
-    if "onnxruntime" in sys.modules or has_flavour(sys.path):
+    if "onnxruntime" in sys.modules:
         return True
     spec = importlib.util.find_spec("onnxruntime")
-    return bool(spec and spec.origin and os.path.isdir(os.path.join(os.path.dirname(spec.origin), "capi")))
+    if spec and spec.origin and os.path.isdir(os.path.join(os.path.dirname(spec.origin), "capi")):
+        return True
+    from ortkit.collect.packages import has_flavour  # seldom needed before the interpreter is started
+
+    return has_flavour(sys.path)
 
 
 def _inside(folder: str) -> str | None:

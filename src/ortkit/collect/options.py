@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from ortkit.collect import interpreter
-from ortkit.collect.gather import Target, gather
+from ortkit.collect.interpreter import Target, choose
 from ortkit.records.facts import Facts
 from ortkit.records.packages import Interpreter
 from ortkit.util.processes import check_timeout
@@ -20,12 +19,13 @@ def examine(
     timeout: float,
     script: str | os.PathLike[str] | None = None,
 ) -> Facts:
+    """Returns the facts of an environment, and of what a script uses from it."""
     if script is None:
-        return gather(_target(python, timeout), provider, probe, timeout)
+        return _gather(_target(python, timeout), provider, probe, timeout)
     from ortkit.collect.script.sources import Script  # most runs have none, and `ast` is slow to import
 
     code = Script(os.fspath(script))
-    return code.checked(gather(_target(python, timeout)._replace(first_on_path=code.folder), provider, probe, timeout))
+    return code.checked(_gather(_target(python, timeout)._replace(first_on_path=code.folder), provider, probe, timeout))
 
 
 def examine_for_planning(python: str | None, provider: str, timeout: float) -> Facts:
@@ -35,19 +35,25 @@ def examine_for_planning(python: str | None, provider: str, timeout: float) -> F
     in_folder = any(os.path.dirname(module.path) == here.folder for module in here.modules)
     if (in_folder or (facts.probe and facts.probe.shadows)) and not here.folder.endswith("-packages"):
         elsewhere = tuple(entry for entry in here.path if entry != here.folder)
-        return gather(Target(here.executable, elsewhere), provider, True, timeout)
+        return _gather(Target(here.executable, elsewhere), provider, True, timeout)
     return facts
 
 
 def introduce(python: str | None, timeout: float) -> Interpreter:
     """Returns the description of an interpreter alone, which works however broken its packages are."""
-    target = _target(python, timeout)
-    return interpreter.describe(target.python, target.request(), timeout, target.variables)
+    return _target(python, timeout).describe(timeout)
 
 
 def _target(python: str | os.PathLike[str] | None, timeout: float) -> Target:
     check_timeout(timeout)
-    return Target(interpreter.choose(None if python is None else os.fspath(python)))
+    return Target(choose(None if python is None else os.fspath(python)))
+
+
+def _gather(target: Target, provider: str, probe: bool, timeout: float) -> Facts:
+    described = target._replace(interpreter=target.describe(timeout))
+    from ortkit.collect.gather import gather  # only now, so that the doctor can import it while the target starts
+
+    return gather(described, provider, probe, timeout)
 
 
 class Assumptions:

@@ -11,7 +11,8 @@ from typing import Any
 
 from ortkit.catalog import codes
 from ortkit.catalog.providers import Device
-from ortkit.collect.gather import DEFAULT_SECONDS, Target, gather, probe_request
+from ortkit.collect.gather import gather, probe_request
+from ortkit.collect.interpreter import DEFAULT_SECONDS, Target
 from ortkit.diagnosis import Diagnosis, judge
 from ortkit.errors import DeviceError
 from ortkit.logs.scan import recognise

@@ -89,7 +89,7 @@ def check(facts: Facts, request: Request, candidate: Candidate) -> None:
         raise Obstacle(obstacle)
     has_run = candidate.release is None and facts.probe and facts.probe.passed and not facts.assumes_hardware
     is_proven = has_run and len(set(hardware.gpus(facts))) <= 1
-    for obstacle in () if is_proven else _hardware_obstacles(facts, candidate.needs):
+    if not is_proven and (obstacle := next(_hardware_obstacles(facts, candidate.needs), "")):
         raise Obstacle(obstacle)
     if candidate.version in request.exclude:
         raise Obstacle("seen to fail on this machine")
