@@ -175,7 +175,7 @@ def test_a_fault_that_shows_only_in_run_gets_its_findings(make_bed):
         def run(*arguments):
             raise RuntimeError("cuDNN is unavailable or disabled for CUDA Execution Provider: ")
         session = ortkit.Session("model.onnx", device="cpu")
-        session._settle(request.read("cuda", None, None))
+        session._settle(request.read("cuda", None, None), [])
         onnxruntime.InferenceSession.run = run
         try:
             session.run(None, {})

@@ -132,10 +132,14 @@ def test_compat_takes_a_vector_of_one_for_a_scalar():
 
 @pytest.mark.parametrize("size", [0, 40], ids=["freed", "shrunk"])
 @pytest.mark.parametrize("cut", [lambda x: x[:2], lambda x: x[2:], lambda x: x[::2]], ids=["start", "offset", "gaps"])
-@pytest.mark.parametrize("is_known", [False, True])
-def test_a_tensor_that_has_lost_its_storage_is_refused(make_call, size, cut, is_known):
-    x = cut(tensor(numbers(4, 4)))
-    call = warmed(make_call(DOUBLE), {"x": x if is_known else tensor(numbers(2, 4))})
+@pytest.mark.parametrize(
+    ("binds", "is_known"),
+    # On the host `session(feed)` reads a tensor through NumPy, after which PyTorch can't resize it.
+    [(True, False), (True, True), (False, False), pytest.param(False, True, marks=pytest.mark.on("cuda"))],
+)
+def test_a_tensor_that_has_lost_its_storage_is_refused(size, cut, binds, is_known):
+    x, session = cut(tensor(numbers(4, 4))), session_of(DOUBLE)
+    call = warmed(session.bind() if binds else session, {"x": x if is_known else tensor(numbers(2, 4))})
     x.untyped_storage().resize_(size if x.storage_offset() or not x.is_contiguous() else size // 2)
     message = refusal(call, {"x": x})  # apart, as pytest would crash in printing the tensor
     assert message == "input 'x': expected float32 of shape (n, 4), got a tensor with no memory"

@@ -45,7 +45,7 @@ def test_memory_is_flat(work):
     state({"total": numbers(4), "x": numbers(4)})
     call = {
         "hot": lambda turn: step({"x": torch.ones(1, 4)}),
-        "checked": lambda turn: step({"x": values[turn % 2]}),
+        "checked": lambda turn: step({"x": values[turn % 2]})["y"].numpy(),  # or a slow device's queue grows
         "fresh": lambda turn: session({"x": Foreign(numpy.ones((1, 4), "float32"))}),
         "feedback": lambda turn: state({"x": numpy.ones(4, "float32")}),
     }[work]
