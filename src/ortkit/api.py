@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 
 from ortkit.collect.interpreter import DEFAULT_SECONDS
-from ortkit.collect.options import Assumptions, examine
-from ortkit.diagnosis import judge
+from ortkit.collect.options import Assumptions, collect_facts
+from ortkit.diagnosis import report_for
 from ortkit.errors import InputError
 from ortkit.logs.explain import explain as explain_blocks
 from ortkit.logs.text import BLOCK_BYTES
@@ -26,7 +26,7 @@ def diagnose(
 ) -> Report:
     """Returns the report of `ortkit doctor`, whose options these are. Raises `InputError` for a bad argument."""
     assumptions = Assumptions(assume_driver, assume_gpu)
-    return judge(assumptions.apply(examine(python, provider, probe, timeout, script)))
+    return report_for(assumptions.apply(collect_facts(python, provider, probe, timeout, script)))
 
 
 def explain(text: str | bytes) -> tuple[Finding, ...]:

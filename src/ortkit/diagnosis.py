@@ -41,19 +41,19 @@ class Diagnosis:
         return shells.finding(problem, remedy, self.facts)
 
 
-class Prescription(NamedTuple):
+class RepairPlan(NamedTuple):
     report: Report
     plan: Plan
     is_needed: bool
     """False if no change to packages would cure anything."""
 
 
-def judge(facts: Facts) -> Report:
+def report_for(facts: Facts) -> Report:
     """Returns the doctor's report on these facts."""
     return Diagnosis(facts).report
 
 
-def prescribe(facts: Facts, request: Request) -> Prescription:
+def plan_repair(facts: Facts, request: Request) -> RepairPlan:
     """Returns the report, and the plan that cures all that packages can within the constraints of `request`."""
     diagnosis = Diagnosis(facts)
     planner, report = diagnosis.planner, diagnosis.report
@@ -71,6 +71,6 @@ def prescribe(facts: Facts, request: Request) -> Prescription:
     works = report.verdict != "broken" and not (request.portable or request.cuda or request.cudnn)
     # What works is left alone, whatever the catalogue makes of it, unless a warning can be cured.
     if works and (unchanged := planner.unchanged()) and not (asked and planner.solve(request).feasible):
-        return Prescription(report, unchanged, False)
+        return RepairPlan(report, unchanged, False)
     plan = planner.solve_or_explain(request)
-    return Prescription(report, plan._replace(reasons=(*plan.reasons, *incurable)), bool(asked))
+    return RepairPlan(report, plan._replace(reasons=(*plan.reasons, *incurable)), bool(asked))

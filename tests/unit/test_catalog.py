@@ -3,7 +3,7 @@ import pytest
 from ortkit import InputError
 from ortkit.catalog import providers
 from ortkit.catalog.providers import DEVICES, FLAVOURS, PLUGINS, device_named, parse_device
-from ortkit.diagnosis import judge
+from ortkit.diagnosis import report_for
 from ortkit.util.versions import numbers
 from ortkit.vendors.nvidia import catalog as nvidia
 from ortkit.vendors.nvidia.releases import releases
@@ -98,7 +98,7 @@ def test_each_row_of_the_providers_is_found_by_all_its_names():
 
 def test_provider_libraries_alone_do_not_make_a_provider_nvidia_s(monkeypatch):
     facts = SOUND._replace(provider="migraphx", probe=None)
-    before = judge(facts)
+    before = report_for(facts)
     monkeypatch.setitem(providers._BY_NAME, "migraphx", DEVICES["migraphx"]._replace(libraries=("migraphx",)))
     assert "onnxruntime-migraphx" in " ".join(before.findings[0].commands())
-    assert judge(facts) == before
+    assert report_for(facts) == before

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import ortkit
 from ortkit.cli import main, render
 from ortkit.collect import facts_file
-from ortkit.diagnosis import judge
+from ortkit.diagnosis import report_for
 from ortkit.records.codec import decode
 from ortkit.records.facts import Facts
 from support import recorded
@@ -121,7 +121,7 @@ def test_running_out_of_memory_is_one_line(doctor, monkeypatch):
 
 def test_markdown_masks_the_home_folder_and_the_user():
     facts = recorded.edited(interpreter={"library_path": "/scratch/app/lib:/mnt/c/Users/App/x:/opt/apple:```"})
-    text = render.markdown(judge(facts), facts)
+    text = render.markdown(report_for(facts), facts)
     assert "~/project/.venv/bin/python" in text
     assert "/scratch/<user>/lib:/mnt/c/Users/<user>/x:/opt/apple:```\n" in text
     assert "/home/app" not in text
@@ -233,6 +233,6 @@ def test_edited_facts_are_refused_or_judged(data):
         except ValueError:
             parent[key] = before
     decoded = decode(Facts, facts)
-    report = judge(decoded)
+    report = report_for(decoded)
     assert report.ok or report.findings[0].remedy
     assert report.verdict in render.markdown(report, decoded)

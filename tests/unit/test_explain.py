@@ -11,7 +11,7 @@ import ortkit
 from ortkit.catalog.providers import FLAVOURS, PLUGINS
 from ortkit.cli import main
 from ortkit.logs import text
-from ortkit.runtime.loading import annotated
+from ortkit.runtime.loading import with_explanation
 from support.bed import ROOT
 
 LOGS = [json.loads(line) for line in (ROOT / "tests/data/logs.jsonl").read_text(encoding="utf-8").splitlines()]
@@ -212,6 +212,6 @@ def test_the_command(tmp_path, capsys, content, status, words):
 
 
 def test_a_failure_at_run_time_gets_the_log_s_explanation():
-    error = annotated(RuntimeError("Could not find an implementation for ConvInteger(10) node"))
+    error = with_explanation(RuntimeError("Could not find an implementation for ConvInteger(10) node"))
     assert ortkit.explain(str(error))[0].message in error.__notes__[0]
-    assert not hasattr(annotated(RuntimeError("Got invalid dimensions for input")), "__notes__")
+    assert not hasattr(with_explanation(RuntimeError("Got invalid dimensions for input")), "__notes__")

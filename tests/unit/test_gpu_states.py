@@ -5,7 +5,7 @@ import pytest
 import ortkit
 from ortkit.catalog.providers import DEVICES
 from ortkit.cli import render
-from ortkit.diagnosis import judge, prescribe
+from ortkit.diagnosis import plan_repair, report_for
 from ortkit.records.machine import Gpu
 from ortkit.records.plans import Request
 from ortkit.runtime import failures
@@ -47,7 +47,7 @@ def stopped(error, stage="session", **probe):
 
 
 def outcome(facts):
-    report = judge(facts)
+    report = report_for(facts)
     return report.verdict, [finding.code for finding in report.findings]
 
 
@@ -56,9 +56,9 @@ def outcome(facts):
 def test_an_occupied_gpu_needs_no_repair_and_no_reboot(stage, error, code):
     facts = stopped(error, stage)
     assert outcome(facts) == ("no-gpu", [code])
-    text = render.terminal(judge(facts), facts, verbose=False, colour=False)
+    text = render.terminal(report_for(facts), facts, verbose=False, colour=False)
     assert "the GPU is occupied" in text and text.endswith("nvidia-smi") and "reboot" not in text.lower()
-    assert not prescribe(facts, Request()).is_needed
+    assert not plan_repair(facts, Request()).is_needed
     assert outcome(edited(facts, assumed_driver="580")) == ("ready", [])
 
 
@@ -96,7 +96,7 @@ def test_only_a_driver_in_a_bad_state_is_to_be_reloaded(status, code, word):
     error = failed_call(f"CUDA failure {status}: a text", "cudaSetDevice")
     facts = edited(driver={"answer": {"status": status}}, probe={"error": error})
     assert outcome(facts) == ("no-gpu", [code])
-    assert word in judge(facts).findings[0].remedy
+    assert word in report_for(facts).findings[0].remedy
 
 
 def test_an_occupied_gpu_hides_no_error_of_the_environment():
@@ -126,7 +126,7 @@ def test_a_cudnn_for_another_cuda_is_blamed_only_if_the_gpu_is_not():
 def test_a_kernel_that_cannot_be_launched_is_an_error(error, code, advice):
     facts = stopped(error, "run")
     assert outcome(facts) == ("broken", [code])
-    cause = judge(facts).findings[0]
+    cause = report_for(facts).findings[0]
     assert advice in cause.advice and "1.23.2" not in cause.advice and "NVIDIA L4" in str(cause)
     assert outcome(edited(facts, assumed_gpus=(Gpu("T4", "7.5"),))) == ("ready", [])
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import ortkit
-from ortkit.runtime.binding.dtypes import ELEMENTS
+from ortkit.runtime.binding.dtypes import ELEMENT_TYPES
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_the_owner_lives_as_long_as_the_tensor():
     assert reference() is None
 
 
-@pytest.mark.parametrize("element", ELEMENTS, ids=lambda element: element.name)
+@pytest.mark.parametrize("element", ELEMENT_TYPES, ids=lambda element: element.name)
 def test_the_types_are_onnx_s(element):
     if element.onnx_code in onnx.TensorProto.DataType.values():
         assert onnx.TensorProto.DataType.Name(element.onnx_code).lower() == element.onnx_name

@@ -4,7 +4,7 @@ import cProfile
 
 import pytest
 
-from ortkit.diagnosis import Diagnosis, judge, prescribe
+from ortkit.diagnosis import Diagnosis, plan_repair, report_for
 from ortkit.logs.scan import recognise
 from ortkit.records.libraries import Attempt, Copy, Lookup
 from ortkit.records.machine import DriverLibrary, Gpu
@@ -21,12 +21,12 @@ NO_DRIVER = {"library": None, "answer": None, "lookup": {"attempts": ()}}
 
 
 def outcome(facts):
-    report = judge(facts)
+    report = report_for(facts)
     return report.verdict, [finding.code for finding in report.findings]
 
 
 def remedy(facts):
-    return judge(facts).findings[0].remedy
+    return report_for(facts).findings[0].remedy
 
 
 def test_the_four_verdicts():
@@ -38,9 +38,9 @@ def test_the_four_verdicts():
 
 def test_a_model_that_ran_overrules_every_table():
     old_gpu = {"answer": {"status": 0, "cuda": "11.4", "gpus": (Gpu("Tesla K80", "3.7"),)}}
-    assert judge(edited(driver=old_gpu, probe=None)).verdict == "broken"
-    assert judge(edited(driver=old_gpu, probe=PASSED)).verdict == "proven"
-    assert judge(edited(driver=old_gpu, probe=PASSED, assumed_driver="470")).verdict == "broken"
+    assert report_for(edited(driver=old_gpu, probe=None)).verdict == "broken"
+    assert report_for(edited(driver=old_gpu, probe=PASSED)).verdict == "proven"
+    assert report_for(edited(driver=old_gpu, probe=PASSED, assumed_driver="470")).verdict == "broken"
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_the_remedy_is_fix_with_the_options_of_the_diagnosis():
     facts = edited(nothing_installed(), assumed_driver="550.54", assumed_gpus=(Gpu("RTX 4090", "8.9"),))
     options = "--assume-driver 550.54 --assume-gpu 'RTX 4090'"
     assert remedy(facts) == f"ortkit fix --python {facts.interpreter.executable} {options}"
-    assert "onnxruntime-gpu 1.26.0" in judge(facts).findings[0].advice
+    assert "onnxruntime-gpu 1.26.0" in report_for(facts).findings[0].advice
 
 
 def test_findings_and_their_plan_share_one_run_of_the_solver(monkeypatch):
@@ -123,7 +123,7 @@ def test_findings_and_their_plan_share_one_run_of_the_solver(monkeypatch):
     lookups = tuple(found._replace(attempts=()) if "cublas" in found.soname else found for found in SOUND.lookups)
     facts = edited(lookups=lookups, probe=None, assumed_driver="470")
     assert Diagnosis(facts).verdict == "broken" and not runs
-    report = prescribe(facts, Request()).report
+    report = plan_repair(facts, Request()).report
     assert [finding.code for finding in report.findings] == ["libs-not-on-path", "driver-too-old"]
     assert len(runs) == 1
 
@@ -137,7 +137,7 @@ def test_remedies_can_start_ortkit_in_another_way():
 def test_a_provider_that_the_build_lacks_is_not_repeated_as_a_symptom():
     def evidence(error):
         probe = {"stage": "provider", "error": error, "log": "", "providers": ("CPUExecutionProvider",)}
-        return " ".join(judge(edited(probe=probe)).findings[0].evidence)
+        return " ".join(report_for(edited(probe=probe)).findings[0].evidence)
 
     assert "in any words" not in evidence(f"{ProviderUnavailable.__name__}: CUDAExecutionProvider in any words")
     assert "in any words" in evidence("ProviderUnavailable: a plugin, in any words")
@@ -163,20 +163,20 @@ def with_packages(count):
 def calls_to_judge(facts):
     """Returns how many Python functions a diagnosis calls, which unlike its time is the same on any machine."""
     with cProfile.Profile(builtins=False) as profile:
-        judge(facts)
+        report_for(facts)
     return sum(entry.callcount for entry in profile.getstats())
 
 
 def test_many_damaged_wheels_take_few_plans_and_are_all_installed_again(monkeypatch):
     runs = solver_runs(monkeypatch)
-    report, plan, _ = prescribe(with_packages(30), Request())
+    report, plan, _ = plan_repair(with_packages(30), Request())
     assert [finding.code for finding in report.findings] == ["no-device", *["gutted-install"] * 5]
     assert [wheel.name for wheel in plan.install] == [f"nvidia-extra{number}" for number in range(30)]
     assert len(runs) == 6
 
 
 def test_the_work_grows_linearly_with_the_facts():
-    judge(with_packages(1))
+    report_for(with_packages(1))
     assert calls_to_judge(with_packages(60)) < 3 * calls_to_judge(with_packages(20))
 
 
@@ -210,7 +210,7 @@ def test_an_executable_stack_on_a_recent_glibc():
 def test_a_failure_that_only_a_gpu_shows(stage, error, code):
     facts = edited(driver=WITH_GPU, probe={"stage": stage, "error": error})
     assert outcome(facts) == ("broken", [code])
-    assert error[:12] in judge(facts).findings[0].evidence[0]
+    assert error[:12] in report_for(facts).findings[0].evidence[0]
 
 
 def test_a_quiet_log_has_no_signature():

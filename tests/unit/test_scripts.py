@@ -8,7 +8,7 @@ import pytest
 import update_api_index
 from ortkit.catalog import api
 from ortkit.collect.script.sources import Script
-from ortkit.diagnosis import judge
+from ortkit.diagnosis import report_for
 from ortkit.errors import InputError
 from ortkit.records.facts import Use
 from support.recorded import edited
@@ -119,15 +119,15 @@ def test_a_script_that_can_t_be_read(check, source, name):
     ],
 )
 def test_a_session_with_no_providers(check, call, warns):
-    report = judge(check(f"from onnxruntime import InferenceSession as S\n{call}"))
+    report = report_for(check(f"from onnxruntime import InferenceSession as S\n{call}"))
     assert ("providers-not-specified" in [found.code for found in report.findings]) == warns
 
 
 def test_the_way_up_is_offered_only_if_a_plan_allows_it():
     use = Use("onnxruntime.OrtValue.from_dlpack", "main.py:3")
-    found = judge(edited(missing_names=(use,), script="main.py")).findings[0]
+    found = report_for(edited(missing_names=(use,), script="main.py")).findings[0]
     assert (found.code, "onnxruntime-gpu==1.26.0" in found.remedy) == ("api-missing", True)
-    stuck = judge(edited(missing_names=(use,), script="main.py", interpreter={"version": "3.10.1"})).findings[0]
+    stuck = report_for(edited(missing_names=(use,), script="main.py", interpreter={"version": "3.10.1"})).findings[0]
     assert "No release that has it" in stuck.advice
 
 

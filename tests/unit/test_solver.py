@@ -8,7 +8,7 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from ortkit.diagnosis import judge, prescribe
+from ortkit.diagnosis import plan_repair, report_for
 from ortkit.records.machine import Gpu
 from ortkit.records.packages import Distribution
 from ortkit.records.plans import Request
@@ -23,7 +23,7 @@ NEWEST = releases()[0].version
 
 
 def plan_for(site, **request):
-    return prescribe(site.facts, Request(**request)).plan
+    return plan_repair(site.facts, Request(**request)).plan
 
 
 def installs(plan):
@@ -39,9 +39,9 @@ def with_cuda_12(site, cudnn="9.12.0.46"):
 def test_what_works_is_left_alone_even_if_the_catalogue_doubts_it():
     old_gpu = {"answer": {"status": 0, "gpus": (Gpu("Tesla K80", "3.7"),)}}
     for facts in (SOUND, edited(driver=old_gpu, probe={"stage": "passed", "error": ""})):
-        plan = prescribe(facts, Request()).plan
+        plan = plan_repair(facts, Request()).plan
         assert plan.feasible and not plan.installs_runtime
-    assert {wheel.name for wheel in prescribe(SOUND, Request()).plan.keep} >= {"onnxruntime-gpu", CUDA_12[0]}
+    assert {wheel.name for wheel in plan_repair(SOUND, Request()).plan.keep} >= {"onnxruntime-gpu", CUDA_12[0]}
 
 
 def test_with_nothing_installed_the_newest_release_wins_over_the_libraries_that_are_there():
@@ -124,7 +124,7 @@ def test_the_repair_is_made_where_the_import_looks_first():
     first = facts.interpreter.site
     hidden = facts.flavours[0]._replace(name="onnxruntime", location="/usr/lib/site-packages")
     interpreter = {"site": hidden.location, "user_site": first, "path": (first, hidden.location)}
-    plan = prescribe(
+    plan = plan_repair(
         edited(facts, interpreter=interpreter, distributions=(*facts.distributions, hidden)), Request()
     ).plan
     assert (plan.location, plan.remove) == (first, ())
@@ -190,7 +190,7 @@ def test_the_doctor_finds_no_error_in_the_result_of_a_feasible_plan(site):
     if not plan.feasible:
         assert plan.reasons and not plan.changes_packages
         return
-    report = judge(site.follow(plan).facts)
+    report = report_for(site.follow(plan).facts)
     assert [finding.message for finding in report.findings if finding.severity == "error"] == []
     assert before <= honoured()
     assert not plan_for(site).changes_packages
@@ -213,7 +213,7 @@ def test_work_grows_linearly_with_the_packages_and_their_libraries(bound):
             assumed_driver="470.57",
         )
         with cProfile.Profile() as profile:
-            assert judge(facts).verdict == "broken"
+            assert report_for(facts).verdict == "broken"
         return pstats.Stats(profile).total_calls
 
     assert steps(400) < 5 * steps(100)

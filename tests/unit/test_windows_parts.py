@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ortkit.collect import facts_file
-from ortkit.diagnosis import judge, prescribe
+from ortkit.diagnosis import plan_repair, report_for
 from ortkit.native import DamagedBinary
 from ortkit.native.pe import Pe
 from ortkit.records.machine import DriverAnswer, DriverLibrary, Gpu
@@ -78,26 +78,26 @@ def test_cmd_gets_no_percent_sign_to_expand():
 
 
 def test_facts_from_windows_are_judged_and_planned_for_anywhere():
-    assert [finding.code for finding in judge(OFF_PATH).findings] == ["libs-not-on-path", "no-driver"]
-    plan = prescribe(OFF_PATH, Request()).plan
+    assert [finding.code for finding in report_for(OFF_PATH).findings] == ["libs-not-on-path", "no-driver"]
+    plan = plan_repair(OFF_PATH, Request()).plan
     assert not plan.changes_packages
     assert r"C:\Python312\Lib\site-packages\nvidia\cudnn\bin" in plan.folders
 
 
 def test_a_diagnosis_for_two_shells_and_its_plan_take_one_run_of_the_solver(monkeypatch):
     runs = solver_runs(monkeypatch)
-    report, plan, is_needed = prescribe(OFF_PATH, Request())
+    report, plan, is_needed = plan_repair(OFF_PATH, Request())
     assert is_needed and plan.folders and " fix " in report.findings[0].remedy
     assert len(runs) == 1
 
 
 def test_windows_has_its_own_oldest_driver_and_remedies():
-    assert "527.41" in str(judge(edited(OFF_PATH, assumed_driver="526.98")).findings[1])
+    assert "527.41" in str(report_for(edited(OFF_PATH, assumed_driver="526.98")).findings[1])
     library = DriverLibrary(r"C:\Windows\System32\nvcuda.dll", "560.94", "driver")
     hidden = edited(
         OFF_PATH, host={"visible_devices": "-1"}, driver={"library": library, "answer": DriverAnswer("finished", 100)}
     )
-    found = judge(hidden).findings[1]
+    found = report_for(hidden).findings[1]
     assert (found.remedy, found.remedy_for_cmd) == ("$env:CUDA_VISIBLE_DEVICES = $null", 'set "CUDA_VISIBLE_DEVICES="')
 
 
@@ -107,7 +107,7 @@ def test_the_dlls_of_torch_serve_and_its_cudnn_decides_the_cuda():
     facts = edited(
         OFF_PATH, copies=copies, distributions=(), build=None, probe=None, lookups=(), interpreter={"modules": ()}
     )
-    plan = prescribe(edited(facts, assumed_driver="581.57", assumed_gpus=(Gpu("8.9", "8.9"),)), Request()).plan
+    plan = plan_repair(edited(facts, assumed_driver="581.57", assumed_gpus=(Gpu("8.9", "8.9"),)), Request()).plan
     assert ([wheel.label for wheel in plan.install], plan.folders) == (["onnxruntime-gpu 1.26.0"], (folder,))
 
 
@@ -115,5 +115,5 @@ def test_the_store_s_python_installs_for_the_user():
     here, own = OFF_PATH.interpreter, r"C:\Users\me\AppData\Local\Packages\Python\site-packages"
     store_s = {"from_store": True, "read_only": (here.site,), "user_site": own, "modules": ()}
     facts = edited(OFF_PATH, interpreter=store_s, distributions=(), build=None, probe=None, copies=(), lookups=())
-    assert prescribe(facts, Request()).plan.location == own
-    assert " fix " in judge(facts).findings[0].remedy
+    assert plan_repair(facts, Request()).plan.location == own
+    assert " fix " in report_for(facts).findings[0].remedy

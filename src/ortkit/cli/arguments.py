@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ortkit.catalog.providers import DEVICES, parse_device
 from ortkit.collect.interpreter import DEFAULT_SECONDS
-from ortkit.collect.options import Assumptions, examine_for_planning
+from ortkit.collect.options import Assumptions, collect_facts_for_planning
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts
 from ortkit.records.plans import Request
@@ -92,7 +92,7 @@ def machine(options: argparse.Namespace) -> tuple[Facts, Request]:
     described = (options.platform, python, options.glibc)
     defaults = (_own_platform(), "{}.{}".format(*sys.version_info), _USUAL_GLIBC)
     if options.python is not None or not any((*described, request.cuda, request.cudnn)):
-        facts = assumptions.apply(examine_for_planning(options.python, provider, options.timeout))
+        facts = assumptions.apply(collect_facts_for_planning(options.python, provider, options.timeout))
         defaults = (facts.interpreter.platform, facts.interpreter.python_tag, facts.interpreter.glibc or _USUAL_GLIBC)
         if all(given in (None, actual) for given, actual in zip(described, defaults)):
             return facts, request

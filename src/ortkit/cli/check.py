@@ -12,7 +12,7 @@ from ortkit.check.report import CheckRequest, Shape
 from ortkit.cli import arguments, check_report, render
 from ortkit.collect.host import read_host
 from ortkit.collect.interpreter import DEFAULT_SECONDS
-from ortkit.collect.options import introduce
+from ortkit.collect.options import describe_interpreter
 from ortkit.errors import InputError
 from ortkit.models.read import read_model
 from ortkit.util.versions import numbers
@@ -91,7 +91,7 @@ def _shapes(texts: list[str]) -> dict[str, Shape]:
 
 
 def _python(named: str | None) -> str:
-    target = introduce(named, DEFAULT_SECONDS)
+    target = describe_interpreter(named, DEFAULT_SECONDS)
     if numbers(target.version) < _OLDEST_PYTHON:
         raise InputError(f"{target.executable!r} is Python {target.version}; a check needs 3.9 or later")
     return target.executable

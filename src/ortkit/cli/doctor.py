@@ -13,7 +13,7 @@ import threading
 from ortkit.catalog.providers import parse_device
 from ortkit.cli import arguments
 from ortkit.collect import facts_file
-from ortkit.collect.options import Assumptions, examine
+from ortkit.collect.options import Assumptions, collect_facts
 from ortkit.errors import InputError
 from ortkit.records.facts import Facts
 
@@ -66,9 +66,9 @@ def _import_ahead() -> None:
 
 def _print_report(facts: Facts, options: argparse.Namespace) -> int:
     from ortkit.cli import render
-    from ortkit.diagnosis import judge
+    from ortkit.diagnosis import report_for
 
-    report = judge(facts)
+    report = report_for(facts)
     if options.json:
         print(json.dumps(report.as_dict(), indent=2))
     elif options.markdown:
@@ -81,7 +81,7 @@ def _print_report(facts: Facts, options: argparse.Namespace) -> int:
 def _facts(options: argparse.Namespace) -> Facts:
     if options.saved is None:
         provider = "cuda" if options.provider is None else options.provider
-        return examine(options.python, provider, not options.no_probe, options.timeout, options.script)
+        return collect_facts(options.python, provider, not options.no_probe, options.timeout, options.script)
     if options.script is not None:
         raise InputError("a script is checked against an environment's files, which --from does not have")
     facts = facts_file.load(options.saved)

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 
 from ortkit.cli import arguments, plan_files, plan_report
-from ortkit.diagnosis import prescribe
+from ortkit.diagnosis import plan_repair
 from ortkit.errors import InputError
 from ortkit.fix import notes
 from ortkit.planning.synthetic_facts import UNKNOWN_SITE
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
 
 def choose(facts: Facts, request: Request) -> Plan:
     if facts.interpreter.site != UNKNOWN_SITE:
-        return prescribe(facts, request).plan
+        return plan_repair(facts, request).plan
     plan = Planner(facts).solve_or_explain(request)
     needs_preload = facts.interpreter.system == "windows" and plan.libraries
     return plan._replace(reasons=(*plan.reasons, _ON_WINDOWS)) if needs_preload else plan

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ortkit.catalog.providers import device_named
 from ortkit.cluster.collect import RayNode
-from ortkit.diagnosis import judge
+from ortkit.diagnosis import report_for
 from ortkit.records.findings import Finding, Report
 from ortkit.remedies import shells
 
@@ -81,7 +81,7 @@ def _judged(node: RayNode, cluster: Sequence[RayNode]) -> NodeReport:
     if node.facts is None:
         return NodeReport(node, None, UNKNOWN)
     with shells.launched_as(["ortkit"]):  # a node without ortkit can't run `python -m ortkit` either
-        report = judge(node.facts)
+        report = report_for(node.facts)
     is_spared = not report.ok and _is_meant_for_the_cpu(node) and any(other.has_gpus for other in cluster)
     return NodeReport(node, report, CPU_ONLY if is_spared else report.verdict)
 

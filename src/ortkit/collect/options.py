@@ -12,7 +12,7 @@ from ortkit.util.processes import check_timeout
 from ortkit.vendors.nvidia.collect.hardware import parse_driver, parse_gpu
 
 
-def examine(
+def collect_facts(
     python: str | os.PathLike[str] | None,
     provider: str,
     probe: bool,
@@ -28,9 +28,9 @@ def examine(
     return code.checked(_gather(_target(python, timeout)._replace(first_on_path=code.folder), provider, probe, timeout))
 
 
-def examine_for_planning(python: str | None, provider: str, timeout: float) -> Facts:
+def collect_facts_for_planning(python: str | None, provider: str, timeout: float) -> Facts:
     """Returns an environment's facts, less a file in the working folder that hides a package: no wheel cures that."""
-    facts = examine(python, provider, True, timeout)
+    facts = collect_facts(python, provider, True, timeout)
     here = facts.interpreter
     in_folder = any(os.path.dirname(module.path) == here.folder for module in here.modules)
     if (in_folder or (facts.probe and facts.probe.shadows)) and not here.folder.endswith("-packages"):
@@ -39,7 +39,7 @@ def examine_for_planning(python: str | None, provider: str, timeout: float) -> F
     return facts
 
 
-def introduce(python: str | None, timeout: float) -> Interpreter:
+def describe_interpreter(python: str | None, timeout: float) -> Interpreter:
     """Returns the description of an interpreter alone, which works however broken its packages are."""
     return _target(python, timeout).describe(timeout)
 

@@ -24,7 +24,7 @@ _VERSION = r"(?m)^Version: *(\S+)"
 _LONGEST_HEADER = _SMALL_FILE = 1 << 20
 
 
-class Listed(NamedTuple):
+class DistInfo(NamedTuple):
     """A distribution as the name of its `.dist-info` folder describes it."""
 
     name: str
@@ -69,7 +69,7 @@ def has_flavour(path: Iterable[str]) -> bool:
     return any(listed.name in FLAVOURS for listed in listed_in(path))
 
 
-def listed_in(path: Iterable[str], prefixes: tuple[str, ...] = ("",)) -> Iterator[Listed]:
+def listed_in(path: Iterable[str], prefixes: tuple[str, ...] = ("",)) -> Iterator[DistInfo]:
     """Yields the distributions in the folders of `path`, in import order."""
     seen = set()
     for location in path:
@@ -82,12 +82,12 @@ def listed_in(path: Iterable[str], prefixes: tuple[str, ...] = ("",)) -> Iterato
             yield named_by(location, name)
 
 
-def named_by(location: str, metadata_name: str) -> Listed:
+def named_by(location: str, metadata_name: str) -> DistInfo:
     project, _, rest = metadata_name.rpartition(".")[0].partition("-")
-    return Listed(canonical(project), rest.partition("-")[0], os.path.join(location, metadata_name), location)
+    return DistInfo(canonical(project), rest.partition("-")[0], os.path.join(location, metadata_name), location)
 
 
-def _audit(listed: Listed, requires: tuple[str, ...], hash_up_to: float) -> Distribution:
+def _audit(listed: DistInfo, requires: tuple[str, ...], hash_up_to: float) -> Distribution:
     installer = head_of(os.path.join(listed.metadata, "INSTALLER")).strip()
     maybe_flavour = re.fullmatch(_MAYBE_FLAVOUR, listed.name)
     is_audited = maybe_flavour or re.fullmatch(_AUDITED, listed.name)

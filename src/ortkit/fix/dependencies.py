@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from packaging.requirements import Requirement
 
-from ortkit.collect.packages import Listed, listed_in, read_metadata
+from ortkit.collect.packages import DistInfo, listed_in, read_metadata
 from ortkit.fix import InstallError, inventory
 from ortkit.records.packages import Interpreter
 from ortkit.records.plans import Plan, Wheel
@@ -27,12 +27,12 @@ class KeptPackages:
         self._interpreter = interpreter
         gone = {found.metadata for found in plan.remove}
         replaced = {wheel.name for wheel in plan.install}
-        self._staying: dict[str, Listed] = {}
+        self._staying: dict[str, DistInfo] = {}
         for listed in listed_in(path for path in interpreter.path if path != interpreter.folder):
             if listed.metadata not in gone and listed.name not in replaced:
                 self._staying.setdefault(listed.name, listed)
 
-    def satisfying(self, requirement: Requirement) -> Listed | None:
+    def satisfying(self, requirement: Requirement) -> DistInfo | None:
         present = self._staying.get(requirement.name)
         return present if present and admits(str(requirement.specifier), present.version) else None
 

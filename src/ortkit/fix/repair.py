@@ -8,7 +8,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ortkit.collect.packages import Listed, listed_in
+from ortkit.collect.packages import DistInfo, listed_in
 from ortkit.collect.repairs import settings_path
 from ortkit.fix import InstallError, installer, inventory
 from ortkit.fix.journal import Change, Journal, write_file
@@ -43,7 +43,7 @@ class Repair:
         try:
             check_not_in_use(self._replaced_binaries)
             os.makedirs(journal.scratch)
-            staged: list[Listed] = []
+            staged: list[DistInfo] = []
             if plan.install:
                 tool = installer.for_environment(self._here, seconds)._replace(variables=self._variables)
                 say(f"{'Unpacking the bundle' if bundle else 'Downloading'} with {tool.name}.")
@@ -70,7 +70,7 @@ class Repair:
                 raise InstallError(f"{_reason(error)}. The repair is half done: --undo takes it back.") from None
             journal.discard()
 
-    def _prepare(self, journal: Journal, staged: Sequence[Listed]) -> tuple[Change, dict[str, str]]:
+    def _prepare(self, journal: Journal, staged: Sequence[DistInfo]) -> tuple[Change, dict[str, str]]:
         """Returns the change to make, and the staged file for each path that it places."""
         location = self._plan.location
         arriving = {

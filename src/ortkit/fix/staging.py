@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from ortkit.catalog.providers import library_file
 from ortkit.collect import wheel_record
 from ortkit.collect.loader import loader_for
-from ortkit.collect.packages import Listed, listed_in, read_metadata
+from ortkit.collect.packages import DistInfo, listed_in, read_metadata
 from ortkit.fix import InstallError
 from ortkit.fix.dependencies import KeptPackages, fetch_with_dependencies
 from ortkit.fix.installer import Installer
@@ -38,7 +38,7 @@ class StagingArea:
         self._options = _INTO_A_PREFIX[installer.name]
         self._feeds: dict[str, str | None] = {}
 
-    def fill(self, interpreter: Interpreter, plan: Plan) -> list[Listed]:
+    def fill(self, interpreter: Interpreter, plan: Plan) -> list[DistInfo]:
         """Installs the plan's wheels and their missing dependencies, and returns what was installed."""
         kept = KeptPackages(interpreter, plan)
         self._feeds = {wheel.name: wheel.feed for wheel in plan.install if self._bundle is None}
@@ -76,7 +76,7 @@ class StagingArea:
             file.writelines(f"{self._bundle.wheel_for(requirement).line}\n" for requirement in requirements)
         return ["--no-index", "--find-links", self._bundle.url, "--require-hashes", "-r", listing]
 
-    def _distributions(self) -> list[Listed]:
+    def _distributions(self) -> list[DistInfo]:
         # Debian's Python adds `local` to the prefix, and Fedora's has `lib64` beside `lib`.
         patterns = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")
         root = glob.escape(self._prefix)

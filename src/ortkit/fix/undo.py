@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from ortkit.collect.packages import Listed, listed_in, named_by, read_metadata
+from ortkit.collect.packages import DistInfo, listed_in, named_by, read_metadata
 from ortkit.collect.repairs import constraints_url, settings_path
 from ortkit.collect.wheel_record import Entry
 from ortkit.fix import InstallError, inventory, pip_settings
@@ -37,7 +37,7 @@ class Undo:
         missing = [named_by(journal.site, name) for name in sorted(after - set(present))] if journal.is_done else []
         self.removed_since = [found for found in missing if all(found.name != other.name for other in later)]
 
-    def broken_requirements(self) -> Iterator[tuple[Listed, str]]:
+    def broken_requirements(self) -> Iterator[tuple[DistInfo, str]]:
         """Yields each later install with the name of a package that it requires and that will be gone."""
         gone = {found.name for found in (*self.removed, *self.conflicting)}
         gone -= {found.name for found in self.installed_since}
@@ -61,13 +61,13 @@ class Undo:
         except OSError as error:
             raise InstallError(f"{error.strerror}: {error.filename}. Put that right, and run --undo again.") from None
 
-    def _own_files(self, found: Listed) -> list[str]:
+    def _own_files(self, found: DistInfo) -> list[str]:
         root = inventory.root_of(found.location)
         others = [other for other in listed_in([found.location]) if other not in (*self.conflicting, *self.removed)]
         claimed = {path for other in others for path in inventory.files_of(other.metadata)}
         return [path for path in inventory.files_of(found.metadata) if path.startswith(root) and path not in claimed]
 
-    def _shares_a_binary(self, found: Listed) -> bool:
+    def _shares_a_binary(self, found: DistInfo) -> bool:
         return any(
             path in self._displaced and Entry(path, "", None).is_binary for path in inventory.files_of(found.metadata)
         )

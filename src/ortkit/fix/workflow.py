@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from ortkit.collect.options import Assumptions, examine, examine_for_planning, introduce
-from ortkit.diagnosis import judge, prescribe
+from ortkit.collect.options import Assumptions, collect_facts, collect_facts_for_planning, describe_interpreter
+from ortkit.diagnosis import plan_repair, report_for
 from ortkit.errors import InputError
 from ortkit.fix import locking, notes
 from ortkit.fix.journal import Journal
@@ -91,7 +91,7 @@ def undo(options: Options, frontend: Frontend) -> UndoResult:
 
 @contextlib.contextmanager
 def _locked(options: Options, frontend: Frontend) -> Iterator[Interpreter]:
-    interpreter = introduce(options.python, options.timeout)
+    interpreter = describe_interpreter(options.python, options.timeout)
     if not interpreter.has_known_loader:
         raise InputError(f"fix repairs environments on Linux and Windows: {interpreter.system} has no CUDA")
     waiting = "Waiting for another repair of this environment to end."
@@ -101,11 +101,13 @@ def _locked(options: Options, frontend: Frontend) -> Iterator[Interpreter]:
 
 def _repair(interpreter: Interpreter, options: Options, frontend: Frontend) -> FixResult:
     bundle = options.bundle
-    facts = options.assumptions.apply(examine_for_planning(interpreter.executable, options.provider, options.timeout))
+    facts = options.assumptions.apply(
+        collect_facts_for_planning(interpreter.executable, options.provider, options.timeout)
+    )
     if bundle:
         bundle.check_fit(facts)
         bundle.check_wheels()
-    report, plan, is_needed = prescribe(facts, Request(feed=options.feed, offered=bundle.offered if bundle else None))
+    report, plan, is_needed = plan_repair(facts, Request(feed=options.feed, offered=bundle.offered if bundle else None))
     diagnosis = Diagnosis(facts, plan, report)
     unchanged = FixResult(report.verdict != "broken", diagnosis=diagnosis)
 
@@ -140,8 +142,8 @@ def _repair(interpreter: Interpreter, options: Options, frontend: Frontend) -> F
 
 def _diagnose_again(first: Diagnosis, warnings: list[str], options: Options, frontend: Frontend) -> FixResult:
     python = first.facts.interpreter.executable
-    facts = options.assumptions.apply(examine(python, options.provider, True, options.timeout))
-    report = judge(facts)
+    facts = options.assumptions.apply(collect_facts(python, options.provider, True, options.timeout))
+    report = report_for(facts)
     frontend.show_report(facts, report)
     if warnings:
         frontend.say(*warnings)

@@ -13,7 +13,7 @@ import numpy
 from ortkit.errors import InputError
 from ortkit.models import files
 from ortkit.onnx_file.graph import Dimension, Graph, Type
-from ortkit.runtime.binding.dtypes import ELEMENTS
+from ortkit.runtime.binding.dtypes import ELEMENT_TYPES
 from ortkit.util.files import StrPath
 
 Feed = dict[str, Any]
@@ -21,7 +21,7 @@ Feed = dict[str, Any]
 STRING = 8
 UNNAMED = "arr_0"
 """The name of a `.npy` file's array. `numpy.savez` gives the same to the first array that has none."""
-_ELEMENTS = {element.onnx_code: element for element in ELEMENTS}
+_ELEMENTS = {element.onnx_code: element for element in ELEMENT_TYPES}
 
 
 def read_feed(path: StrPath, graph: Graph, partial: bool = False) -> Feed:

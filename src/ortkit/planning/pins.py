@@ -30,7 +30,7 @@ class Pin(NamedTuple):
         return f"{self.holder.label} requires {self.name}{self.specifier}"
 
 
-def claims(facts: Facts, name: str) -> list[Pin]:
+def requirements_of(facts: Facts, name: str) -> list[Pin]:
     """Returns every requirement of a distribution, met or not."""
     return list(_index(facts.distributions).claims.get(name, ()))
 

@@ -13,7 +13,7 @@ from ortkit.util import paths
 from ortkit.util.text import listing
 from ortkit.vendors.nvidia import catalog, remedies
 from ortkit.vendors.nvidia.planning import candidates, solver
-from ortkit.vendors.nvidia.planning.relax import ways_out
+from ortkit.vendors.nvidia.planning.relax import alternatives
 
 _NEW_ENVIRONMENT = "gpu-venv"
 _REINSTALL_RUNTIME = Request(reinstall_runtime=True)
@@ -37,7 +37,7 @@ class Planner:
         plan = self.solve(request)
         if plan.feasible:
             return plan
-        ways = [str(way) for way in ways_out(self._facts, request)] or [remedies.why_nothing_fits(self._facts)]
+        ways = [str(way) for way in alternatives(self._facts, request)] or [remedies.why_nothing_fits(self._facts)]
         return plan._replace(reasons=(*ways, *plan.reasons))
 
     def request_for(self, intent: Intent) -> Request | None:
@@ -157,7 +157,7 @@ def _find_a_wheel(facts: Facts) -> Remedy:
     alone = synthetic_facts.new_environment(facts, _NEW_ENVIRONMENT)
     if Planner(alone).is_feasible():
         return _in_a_new_environment(facts, "No release fits beside the packages that are installed here.")
-    for way in ways_out(alone, Request()):
+    for way in alternatives(alone, Request()):
         if [relaxation.kind for relaxation in way.relaxations] == ["python"]:
             python = way.relaxations[0].value
             return Remedy(

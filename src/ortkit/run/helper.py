@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ortkit.catalog.providers import Device, device_named
 from ortkit.records.packages import Interpreter
 from ortkit.runtime import loading
-from ortkit.runtime.preflight import Inspection
+from ortkit.runtime.preflight import Preflight
 from ortkit.runtime.process import from_description
 
 if TYPE_CHECKING:
@@ -31,12 +31,12 @@ def main() -> None:
 
 
 def _linked_by_the_import(interpreter: Interpreter) -> _Answer:
-    return {"libraries": loading.linked_by_the_import(Inspection(device_named("cpu"), interpreter))}
+    return {"libraries": loading.linked_by_the_import(Preflight(device_named("cpu"), interpreter))}
 
 
 def _libraries(interpreter: Interpreter, devices: Sequence[str]) -> _Answer:
     """Returns the last device's libraries, chosen and proven as by `Session`, and the others' where complete."""
-    *optional, required = (Inspection(_device(name), interpreter) for name in devices)
+    *optional, required = (Preflight(_device(name), interpreter) for name in devices)
     paths, needs_proof = loading.libraries_to_load(required)
     if needs_proof:
         from ortkit.runtime import failures

@@ -11,7 +11,7 @@ from ortkit.collect.host import read_host
 from ortkit.collect.loader import loader_for
 from ortkit.errors import DeviceError
 from ortkit.runtime.loading import import_onnxruntime
-from ortkit.runtime.preflight import Inspection
+from ortkit.runtime.preflight import Preflight
 from ortkit.runtime.process import can_spawn, initial_variables, this_process
 from ortkit.standalone import providers
 from ortkit.vendors.nvidia.binaries import needs_device_nodes
@@ -61,7 +61,7 @@ def _another_gpu(ort: Any, offered: list[str]) -> Device | None:
     for device in DEVICES.values():
         if device.device_node and device.provider in offered and os.path.exists(device.device_node):
             return device
-    if _plugins_may_offer_a_gpu() and not Inspection(DEVICES["webgpu"]).is_in_doubt:
+    if _plugins_may_offer_a_gpu() and not Preflight(DEVICES["webgpu"]).is_in_doubt:
         providers.register_plugins(ort, None)
     gpus = (found for found in providers.plugin_devices(ort) if found.device.type.name == "GPU")
     return next((device_named(gpu.ep_name) for gpu in gpus), None)

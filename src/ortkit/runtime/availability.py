@@ -6,7 +6,7 @@ import contextlib
 
 from ortkit.runtime import loading
 from ortkit.runtime.auto_device import has_nvidia_gpu
-from ortkit.runtime.preflight import Inspection
+from ortkit.runtime.preflight import Preflight
 from ortkit.runtime.provider_args import resolve
 from ortkit.standalone.providers import load_libraries
 
@@ -31,7 +31,7 @@ def preload(device: str = "cuda") -> tuple[str, ...]:
     If there is no such set it loads nothing, and raises `DeviceError` only on a machine that has an NVIDIA GPU.
     """
     wanted = resolve(device)
-    inspection = Inspection(wanted)
+    inspection = Preflight(wanted)
     found = loading.libraries_for(inspection)
     if found.is_complete:
         with contextlib.suppress(OSError):

@@ -13,7 +13,7 @@ from ortkit.catalog import codes
 from ortkit.catalog.providers import Device
 from ortkit.collect.gather import gather, probe_request
 from ortkit.collect.interpreter import DEFAULT_SECONDS, Target
-from ortkit.diagnosis import Diagnosis, judge
+from ortkit.diagnosis import Diagnosis, report_for
 from ortkit.errors import DeviceError
 from ortkit.logs.scan import recognise
 from ortkit.logs.text import gist
@@ -36,7 +36,7 @@ def prove(process: Interpreter, device: Device, preload: Sequence[str]) -> Repor
     report = diagnosis.report
     if _is_only_occupied(diagnosis) and _has_context(facts):
         own = _probe_here(probe_request(_target(process, preload), device, facts))
-        report = judge(facts._replace(probe=own))
+        report = report_for(facts._replace(probe=own))
         if _is_short_of_memory_for_tensors(own.error):  # it has the GPU, and may have filled that itself
             return report
     if not report.ok:
@@ -92,7 +92,7 @@ def blame_environment(process: Interpreter, device: Device, preload: Sequence[st
 
 
 def report_on(process: Interpreter, device: Device, preload: Sequence[str], probe: bool = True) -> Report:
-    return judge(_facts(process, device, preload, probe))
+    return report_for(_facts(process, device, preload, probe))
 
 
 def _target(process: Interpreter, preload: Sequence[str]) -> Target:

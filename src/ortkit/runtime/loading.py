@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ortkit.catalog.providers import DEVICES, Device, device_named
 from ortkit.errors import DeviceError
-from ortkit.runtime.preflight import Inspection
+from ortkit.runtime.preflight import Preflight
 from ortkit.runtime.process import this_process_in_full
 from ortkit.standalone import providers
 from ortkit.vendors.nvidia import catalog
 
 if TYPE_CHECKING:
-    from ortkit.vendors.nvidia.preload_list import LoadList
+    from ortkit.vendors.nvidia.preload_list import PreloadList
 
 _lock = threading.RLock()
 _ready: dict[str, tuple[str, ...]] = {}
@@ -38,7 +38,7 @@ def import_onnxruntime(device: Device = DEVICES["cpu"]) -> Any:
     with _lock:
         if hasattr(sys.modules.get("onnxruntime"), "InferenceSession"):
             return sys.modules["onnxruntime"]
-        inspection = Inspection(DEVICES["cpu"])
+        inspection = Preflight(DEVICES["cpu"])
         linked = linked_by_the_import(inspection)
         if inspection.is_in_doubt:
             _prove_import(device, linked)
@@ -57,7 +57,7 @@ def prepare(device: Device) -> Any:
     with _lock:
         ort = import_onnxruntime(device)
         if device.name != "cpu" and device.name not in _ready:
-            paths, needs_proof = libraries_to_load(Inspection(device))
+            paths, needs_proof = libraries_to_load(Preflight(device))
             if needs_proof:
                 _try_in_a_child(device, paths)
             try:
@@ -82,7 +82,7 @@ def prove_and_load(device: Device) -> None:
         fail(device, error)
 
 
-def libraries_to_load(inspection: Inspection) -> tuple[tuple[str, ...], bool]:
+def libraries_to_load(inspection: Preflight) -> tuple[tuple[str, ...], bool]:
     """Returns the paths of the libraries to load, and whether a child process must try them first."""
     if not (inspection.device.needs_cuda_libraries and inspection.interpreter.has_known_loader):
         return (), inspection.is_in_doubt
@@ -90,7 +90,7 @@ def libraries_to_load(inspection: Inspection) -> tuple[tuple[str, ...], bool]:
     return libraries.paths, inspection.is_in_doubt or not (libraries.is_complete and libraries.has_driver)
 
 
-def libraries_for(inspection: Inspection) -> LoadList:
+def libraries_for(inspection: Preflight) -> PreloadList:
     from ortkit.vendors.nvidia.preload_list import list_libraries  # a session on the CPU never needs it
 
     return list_libraries(inspection.interpreter, inspection.loader, inspection.build)
@@ -103,7 +103,7 @@ def fail(device: Device, error: Exception, is_device_fault: bool = True) -> NoRe
     loaded, said = _ready.get(device.name) or _paths_for(device), f"{type(error).__name__}: {error}"
     explained = failures.explain(this_process_in_full(), device, loaded, said, is_device_fault)
     if explained is None:
-        raise annotated(error)
+        raise with_explanation(error)
     raise _with_alternative(device, explained) from None
 
 
@@ -113,10 +113,10 @@ def fail_at_run(device: Device, error: Exception) -> NoReturn:
         from ortkit.runtime import failures
 
         failures.blame_environment(this_process_in_full(), device, _ready.get(device.name, ()), error)
-    raise annotated(error)
+    raise with_explanation(error)
 
 
-def annotated(error: Exception) -> Exception:
+def with_explanation(error: Exception) -> Exception:
     """Returns the error with its explanation added as a note, which Python prints from 3.11."""
     from ortkit.logs.scan import recognise
 
@@ -141,7 +141,7 @@ def _may_be_the_environment(message: str) -> bool:
 
 
 def _paths_for(device: Device) -> tuple[str, ...]:
-    inspection = Inspection(device)
+    inspection = Preflight(device)
     return libraries_for(inspection).paths or linked_by_the_import(inspection)
 
 
@@ -176,11 +176,11 @@ def _prove_import(device: Device, linked: tuple[str, ...]) -> None:
         fail(device, error)
 
 
-def linked_by_the_import(inspection: Inspection) -> tuple[str, ...]:
+def linked_by_the_import(inspection: Preflight) -> tuple[str, ...]:
     """Returns the CUDA libraries that `import onnxruntime` links, as 1.27.0 does, from the provider's own set."""
     extension = inspection.loader.try_open(inspection.build.extension or "") if inspection.build else None
     linked = catalog.in_load_order(extension.needed) if extension else ()
     if not linked:
         return ()
-    for_cuda = Inspection(DEVICES["cuda"], inspection.interpreter)
+    for_cuda = Preflight(DEVICES["cuda"], inspection.interpreter)
     return tuple(path for path in libraries_for(for_cuda).paths if for_cuda.loader.open(path).soname in linked)

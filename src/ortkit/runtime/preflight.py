@@ -19,7 +19,7 @@ from ortkit.util.versions import major, numbers
 from ortkit.vendors.nvidia import catalog
 
 
-class Inspection:
+class Preflight:
     def __init__(self, device: Device, interpreter: Interpreter | None = None) -> None:
         """Reads the files of this process's environment, unless `interpreter` describes another."""
         self.device = device

@@ -15,7 +15,7 @@ from ortkit.runtime import loading, provider_args
 from ortkit.runtime.locks import lock_of
 from ortkit.runtime.provider_args import CPU, ProviderRequest
 from ortkit.runtime.source import ModelSource
-from ortkit.standalone.providers import NoRetry, Provider, ProviderUnavailable, insist, is_model_error, route
+from ortkit.standalone.providers import NoRetry, Provider, ProviderUnavailable, is_model_error, require_provider, route
 from ortkit.vendors.nvidia.cuda import driver
 from ortkit.vendors.nvidia.cuda import providers as cuda_providers
 from ortkit.vendors.nvidia.cuda.driver import CudaError
@@ -208,7 +208,7 @@ class Session(NoRetry, _InferenceSession):  # type: ignore[misc, valid-type]
         try:
             with gpu or lock_of(wanted.device.name):
                 create(route(self._ort, options, started_with))
-            insist(self, first[0])
+            require_provider(self, first[0])
         except Exception as error:
             if first[0] == CPU or is_model_error(error):
                 raise

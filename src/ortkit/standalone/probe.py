@@ -67,7 +67,7 @@ def _try_device(ort: Any, request: dict[str, Any], report: Callable[..., None]) 
     finally:
         mapped = {os.path.basename(path).lower() for path in loaded_libraries()}
         report(provider_loaded=bool(request["libraries"]) and request["libraries"][0] in mapped)
-    providers.insist(session, provider)
+    providers.require_provider(session, provider)
 
     report(stage="run", provider_loaded=True)
     feed = {

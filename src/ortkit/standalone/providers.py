@@ -125,7 +125,7 @@ def route(ort: Any, options: Any, providers: Sequence[Provider]) -> list[Any] | 
     return None
 
 
-def insist(session: Any, provider: str) -> None:
+def require_provider(session: Any, provider: str) -> None:
     obtained = session.get_providers()
     if not any(same_provider(provider, name) for name in obtained):
         raise ProviderUnavailable(f"ONNX Runtime went on without {provider}, with {', '.join(obtained)}")

@@ -29,7 +29,7 @@ def _in_numpy(name: str, onnx_name: str, onnx_code: int, dlpack_code: int) -> El
 
 
 # The codes are those of `TensorProto.DataType` in onnx.proto, and of `DLDataTypeCode` in dlpack.h.
-ELEMENTS = (
+ELEMENT_TYPES = (
     _in_numpy("float32", "float", 1, 2),
     _in_numpy("uint8", "uint8", 2, 1),
     _in_numpy("int8", "int8", 3, 0),
@@ -54,10 +54,10 @@ ELEMENTS = (
     ElementType("uint2", "uint2", 25, 2),
     ElementType("int2", "int2", 26, 2),
 )
-BY_ONNX_TYPE = {f"tensor({element.onnx_name})": element for element in ELEMENTS}
-BY_DLPACK_TYPE = {(element.dlpack_code, element.bits): element for element in ELEMENTS}
-_BY_NAME = {element.name: element for element in ELEMENTS}
-_BY_DTYPE = {element.dtype: element for element in ELEMENTS if element.dtype is not None}
+BY_ONNX_TYPE = {f"tensor({element.onnx_name})": element for element in ELEMENT_TYPES}
+BY_DLPACK_TYPE = {(element.dlpack_code, element.bits): element for element in ELEMENT_TYPES}
+_BY_NAME = {element.name: element for element in ELEMENT_TYPES}
+_BY_DTYPE = {element.dtype: element for element in ELEMENT_TYPES if element.dtype is not None}
 
 
 def named(name: str) -> ElementType:

@@ -10,7 +10,7 @@ import onnxruntime
 from ortkit.catalog.providers import DEVICES
 from ortkit.runtime import ort_compat
 from ortkit.runtime.source import ModelSource
-from ortkit.standalone.providers import NoRetry, Provider, insist, is_on
+from ortkit.standalone.providers import NoRetry, Provider, is_on, require_provider
 
 CAPTURES = {
     device.provider: device.capture
@@ -67,5 +67,5 @@ class SessionConfig(NamedTuple):
 
     def make(self) -> Any:
         session = _StrictSession(self.source.unchanged(), self.options, self.providers, **self.keywords)
-        insist(session, self.provider)
+        require_provider(session, self.provider)
         return session

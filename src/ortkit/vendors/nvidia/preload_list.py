@@ -17,7 +17,7 @@ from ortkit.vendors.nvidia.collect.driver import find_driver
 from ortkit.vendors.nvidia.planning.selection import is_essential, is_fit, select
 
 
-class LoadList(NamedTuple):
+class PreloadList(NamedTuple):
     paths: tuple[str, ...] = ()
     """In load order. The loader matches later requests against their sonames, so it searches no further."""
     is_complete: bool = False
@@ -25,10 +25,10 @@ class LoadList(NamedTuple):
     has_driver: bool = False
 
 
-def list_libraries(interpreter: Interpreter, loader: Loader, build: Build | None) -> LoadList:
+def list_libraries(interpreter: Interpreter, loader: Loader, build: Build | None) -> PreloadList:
     """Returns the libraries to load before a build's provider."""
     if build is None or build.needs is None or build.needs.cuda_major is None:
-        return LoadList()
+        return PreloadList()
     cuda_major = build.needs.cuda_major
     system = interpreter.system
     # cuFFT links nvJitLink or opens it. cuDNN opens NVRTC, and only on Linux has a run path that leads there.
@@ -52,7 +52,7 @@ def list_libraries(interpreter: Interpreter, loader: Loader, build: Build | None
     driver = find_driver(loader)
     usable = driver.library is not None and driver.library.kind != "stub"
     spare = [] if usable else [other.path for other in driver.others if other.kind == "driver"][:1]
-    return LoadList((*spare, *paths), is_complete, usable or bool(spare))
+    return PreloadList((*spare, *paths), is_complete, usable or bool(spare))
 
 
 def _homes_of_torch(interpreter: Interpreter) -> tuple[str, ...]:

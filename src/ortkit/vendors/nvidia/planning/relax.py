@@ -29,7 +29,7 @@ class Relaxation(NamedTuple):
     apply: _Change
 
 
-class WayOut(NamedTuple):
+class Alternative(NamedTuple):
     relaxations: tuple[Relaxation, ...]
     gives: str
 
@@ -37,11 +37,11 @@ class WayOut(NamedTuple):
         return f"With {' and '.join(step.wording for step in self.relaxations)}, {self.gives} would work."
 
 
-def ways_out(facts: Facts, request: Request) -> list[WayOut]:
+def alternatives(facts: Facts, request: Request) -> list[Alternative]:
     """Returns, for each kind of constraint, the least change that suffices alone; failing that, pairs of them."""
     steps = [step for source in _SOURCES for step in source(facts, request)]
     for size in (1, 2):
-        found: dict[tuple[str, ...], WayOut] = {}
+        found: dict[tuple[str, ...], Alternative] = {}
         for combination in itertools.combinations(steps, size):
             kinds = tuple(step.kind for step in combination)
             if kinds not in found and len(set(kinds)) == size:
@@ -49,7 +49,7 @@ def ways_out(facts: Facts, request: Request) -> list[WayOut]:
                 for step in combination:
                     problem = step.apply(*problem)
                 if runtime := solve(*problem).runtime:
-                    found[kinds] = WayOut(combination, runtime.label)
+                    found[kinds] = Alternative(combination, runtime.label)
         if found:
             return list(found.values())
     return []

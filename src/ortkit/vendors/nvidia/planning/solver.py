@@ -101,7 +101,7 @@ def _cost(facts: Facts, trial: _Trial) -> tuple[int, ...]:
     # The empty wheel takes the GPU build's version, so what others ask of the CPU wheel is asked of that.
     has_cpu_wheel = any(flavour.name == "onnxruntime" for flavour in facts.flavours)
     unmet = not has_cpu_wheel and not all(
-        admits(c.specifier, candidate.version) for c in pins.claims(facts, "onnxruntime")
+        admits(c.specifier, candidate.version) for c in pins.requirements_of(facts, "onnxruntime")
     )
     return (*last_resorts, unmet, trial.changed_parts, candidate.release is not None, candidate.version not in versions)
 
@@ -172,7 +172,7 @@ def _broken_requirements(facts: Facts, plan: Plan) -> Iterator[str]:
     version = (plan.runtime and plan.runtime.version) or ""
     versions = {**{wheel.name: wheel.version for wheel in plan.install if wheel.is_exact}, "onnxruntime": version}
     for name in dict.fromkeys([*versions, *(found.name for found in plan.remove)]):
-        for claim in pins.claims(facts, name):
+        for claim in pins.requirements_of(facts, name):
             if name not in versions or not admits(claim.specifier, versions[name] or ""):
                 yield f"Warning: {claim}, which will not hold."
 

@@ -52,7 +52,7 @@ class LibraryState:
 
     def holder_rows(self) -> Iterator[str]:
         for wheel in self.facts.distributions:
-            if wheel.name.startswith("nvidia-cudnn-cu") and (claims := pins.claims(self.facts, wheel.name)):
+            if wheel.name.startswith("nvidia-cudnn-cu") and (claims := pins.requirements_of(self.facts, wheel.name)):
                 yield row("held", f"{wheel.label} is required by {listing(claim.holder.label for claim in claims)}")
 
     def driver_rows(self) -> Iterator[str]:
