@@ -75,7 +75,7 @@ def test_a_gpu_is_required_again_and_auto_on_the_cpu_chooses_again(make_bed):
         options.add_provider_for_devices(devices[:1], {"enableGraphCapture": "1"})
         sessions = [asked, ortkit.Session("model.onnx", options), ortkit.Session("model.onnx")]
         pickles = [*map(pickle.dumps, [*sessions, ortkit.Session("model.onnx", device="cpu")])]
-        ortkit.runtime.auto_device.choose = lambda: ortkit.catalog.providers.DEVICES["webgpu"]  # as on a node with a GPU
+        ortkit.runtime.auto_device.choose = lambda: ortkit.catalog.providers.DEVICES["webgpu"]  # as if it had a GPU
         result = [(*it.placement, it._sess.is_webgpu_graph_capture_enabled()) for it in map(pickle.loads, pickles)]
     """)
     gpu = "WebGpuExecutionProvider"
