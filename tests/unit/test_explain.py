@@ -199,8 +199,11 @@ def test_any_bytes_are_explained_or_refused_and_never_drive_a_terminal(parts):
         (b"\x7fELF" + FAILURE.encode(), 2, "binary"),
         (bytes(range(256)) * 9, 2, "binary"),
         (gzip.compress(FAILURE.encode(), mtime=0), 2, "binary"),
+        (b"PK\x03\x04" + FAILURE.encode(), 2, "binary"),
+        (b"%PDF-1.4\n" + FAILURE.encode(), 2, "binary"),
+        (b"\x93NUMPY\x01\x00" + bytes(400), 2, "binary"),
     ],
-    ids=["fault", "sound", "empty", "ELF", "bytes", "gzip"],
+    ids=["fault", "sound", "empty", "ELF", "bytes", "gzip", "stored zip", "PDF", "npy"],
 )
 def test_the_command(tmp_path, capsys, content, status, words):
     (tmp_path / "log").write_bytes(content)
@@ -215,3 +218,11 @@ def test_a_failure_at_run_time_gets_the_log_s_explanation():
     error = with_explanation(RuntimeError("Could not find an implementation for ConvInteger(10) node"))
     assert ortkit.explain(str(error))[0].message in error.__notes__[0]
     assert not hasattr(with_explanation(RuntimeError("Got invalid dimensions for input")), "__notes__")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_quote_keeps_its_accents(encoding):
+    path = "C:\\Users\\Jos\u00e9\\onnxruntime_providers_cuda.dll"
+    log = f'LoadLibrary failed with error 126 "" when trying to load "{path}"\r\n'
+    (found,) = ortkit.explain(log.encode(encoding))
+    assert any(path in line for line in found.evidence)

@@ -16,13 +16,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ortkit.errors import InputError
+from ortkit.util.text import decoded_line
 
 BLOCK_BYTES = 1 << 20
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _NOT_KEPT = bytes(set(range(256)) - set(f"{string.ascii_letters}{string.digits}.".encode()))
 _CONTROLS = bytes(set(range(1, 32)) - set(b"\a\b\t\n\v\f\r\x1b"))
-_LIBRARY_HEADS = (b"\x7fELF", b"MZ\x90")
-"""How shared libraries start. ONNX Runtime's own hold the text of every message that it can print."""
+_BINARY_HEADS = (b"\x7fELF", b"MZ\x90", b"PK\x03\x04", b"%PDF-", b"\x93NUMPY", b"\x89PNG", b"\xff\xd8", b"\x1f\x8b")
+"""How the files start that can have too few control characters to be told from text by those."""
 _OVERLAP, _UNSETTLED, _STRIDE = 1 << 15, 1 << 12, 1 << 10
 _BEFORE_QUOTE, _AFTER_QUOTE, _LONGEST_QUOTE = 600, 240, 300
 
@@ -78,8 +79,7 @@ class Chunk:
         ]
         if len(rest) > 1 and len(widths) > 1 and widths[-1] == widths[-2] == max(widths):  # a console has wrapped it
             line = line.replace(b"\n", b"") + rest[1]
-        text = line.decode(errors="replace").strip("\ufffd")
-        text = re.sub("[\u2500-\u257f\ufeff\u2190]|(?<!\\*)\\*\\*(?!\\*)", "", text)
+        text = re.sub("[\u2500-\u257f\ufeff\ufffd\u2190]|(?<!\\*)\\*\\*(?!\\*)", "", decoded_line(line, "cp1252"))
         if re.search(r"(?:\S ){12}", text):  # UTF-16 that was shown as ASCII
             text = re.sub(r"(?s)(.) ", r"\1", text.strip())
         return gist(text)
@@ -160,6 +160,6 @@ def _as_bytes_of_text(blocks: Iterator[bytes]) -> Iterator[bytes]:
     sample = first[: 1 << 16]
     controls, nuls = len(sample) - len(sample.translate(None, _CONTROLS)), sample.count(0)
     is_wide = max(sample[0::2].count(0), sample[1::2].count(0)) > max(len(sample) / 4, nuls * 0.9)
-    if sample.startswith(_LIBRARY_HEADS) or (not is_wide and controls > 2 + (len(sample) - nuls) / 25):
+    if sample.startswith(_BINARY_HEADS) or (not is_wide and controls > 2 + (len(sample) - nuls) / 25):
         raise InputError("this is a binary file, not a log: give the text that the program printed")
     return blocks
