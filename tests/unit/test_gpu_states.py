@@ -8,7 +8,7 @@ from ortkit.cli import render
 from ortkit.diagnosis import plan_repair, report_for
 from ortkit.records.machine import Gpu
 from ortkit.records.plans import Request
-from ortkit.runtime import failures
+from ortkit.runtime import failures, loading
 from support.recorded import SOUND, edited
 
 
@@ -150,3 +150,12 @@ def test_the_error_of_a_session_and_not_the_child_s_says_whose_fault_it_is(monke
     monkeypatch.setattr(failures, "gather", lambda *arguments: probe)
     explained = failures.explain(SOUND.interpreter, DEVICES["cuda"], (), error, is_device_fault=False)
     assert (explained and [finding.code for finding in explained.findings]) == (code and [code])
+
+
+def test_a_run_that_lacks_the_drivers_ptx_compiler_is_diagnosed(monkeypatch):
+    error = RuntimeError(failed_kernel("cudaErrorJitCompilerNotFound:PTX JIT compiler library not found"))
+    diagnosed = []
+    monkeypatch.setattr(failures, "blame_environment", lambda *arguments: diagnosed.append(arguments[-1]))
+    with pytest.raises(RuntimeError):
+        loading.fail_at_run(DEVICES["cuda"], error)
+    assert diagnosed == [error]

@@ -137,7 +137,8 @@ def _may_be_the_environment(message: str) -> bool:
     from ortkit.logs.scan import recognise
 
     match = recognise(message)
-    return "cuDNN" in message or "CUDNN" in message or (match is not None and CODES[match.code].stops_kernels)
+    is_loaded_late = any(word in message for word in ("cuDNN", "CUDNN", "PTX"))
+    return is_loaded_late or (match is not None and CODES[match.code].stops_kernels)
 
 
 def _paths_for(device: Device) -> tuple[str, ...]:
