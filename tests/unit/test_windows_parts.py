@@ -72,13 +72,6 @@ def test_lines_in_utf_16_and_others_can_take_turns(lines):
     assert decoded(b"".join(text.encode(encoding) for text, encoding in lines)) == "".join(text for text, _ in lines)
 
 
-def test_a_line_in_the_code_page_is_read_beside_one_in_utf_8(monkeypatch):
-    """An embedded Python ignores PYTHONIOENCODING, and so does native code."""
-    monkeypatch.setattr("locale.getpreferredencoding", lambda _: "cp932")
-    line = "C:\\Users\\\u5c71\u7530\n"
-    assert decoded(line.encode("cp932") + line.encode()) == line * 2
-
-
 def test_cmd_gets_no_percent_sign_to_expand():
     assert CMD.quote(r"C:\100%PATH%\a b") == r'"C:\100"^%"PATH"^%"\a b"'
     assert CMD.prepend("PATH", r"C:\a%b&c", ";") == r'set ^"PATH=C:\a^%b^&c;%PATH%^"'

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ortkit.errors import InputError
-from ortkit.util.text import decoded_line
 
 BLOCK_BYTES = 1 << 20
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
@@ -79,7 +78,8 @@ class Chunk:
         ]
         if len(rest) > 1 and len(widths) > 1 and widths[-1] == widths[-2] == max(widths):  # a console has wrapped it
             line = line.replace(b"\n", b"") + rest[1]
-        text = re.sub("[\u2500-\u257f\ufeff\ufffd\u2190]|(?<!\\*)\\*\\*(?!\\*)", "", decoded_line(line, "cp1252"))
+        text = line.decode(errors="replace").strip("\ufffd")
+        text = re.sub("[\u2500-\u257f\ufeff\u2190]|(?<!\\*)\\*\\*(?!\\*)", "", text)
         if re.search(r"(?:\S ){12}", text):  # UTF-16 that was shown as ASCII
             text = re.sub(r"(?s)(.) ", r"\1", text.strip())
         return gist(text)

@@ -1,7 +1,5 @@
 """Decodes, escapes and lays out text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 
@@ -12,21 +10,8 @@ _WIDE_LINE = rb"(?s)((?:[\x01-\x7f]\0){2}(?:..)*?(?:\n\0|\Z))"
 def decoded(output: bytes) -> str:
     """Returns a process's output as text. On Windows, ONNX Runtime writes lines of UTF-16 in between the others."""
     parts = re.split(_WIDE_LINE, output) if b"\0" in output else [output]
-    texts = (
-        part.decode("utf-16-le", "replace") if number % 2 else "".join(map(decoded_line, part.splitlines(True)))
-        for number, part in enumerate(parts)
-    )
+    texts = (part.decode("utf-16-le" if number % 2 else "utf-8", "replace") for number, part in enumerate(parts))
     return "".join(texts).replace("\0", "").replace("\r\n", "\n")
-
-
-def decoded_line(line: bytes, code_page: str | None = None) -> str:
-    """Returns a line that is in UTF-8 or else in `code_page`, by default this machine's."""
-    try:
-        return line.decode()
-    except UnicodeError:
-        import locale  # seldom needed, and slow to import
-
-        return line.decode(code_page or locale.getpreferredencoding(False), "replace")
 
 
 def printable(text: str) -> str:
