@@ -174,6 +174,17 @@ def sites(draw):
     return site
 
 
+def test_one_plan_also_restores_a_damaged_wheel_that_an_error_hides():
+    site = Site(assumed_driver="595.45")
+    site.with_torch("2.0.1")
+    site.install("onnxruntime-gpu", "1.21.0")
+    for version in "8.9.7.29", "9.13.1.26":  # the upgrade takes away the file that PyTorch's cuDNN shared
+        site.install("nvidia-cudnn-cu12", version)
+    site.follow(plan_for(site))
+    assert site.is_whole("nvidia-cudnn-cu11")
+    assert not plan_for(site).changes_packages
+
+
 @settings(max_examples=120)
 @given(sites())
 def test_the_doctor_finds_no_error_in_the_result_of_a_feasible_plan(site):

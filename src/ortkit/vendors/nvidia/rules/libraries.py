@@ -10,6 +10,7 @@ from ortkit.records.evidence import damage_rows, row, rows, search_rows, short_l
 from ortkit.records.facts import Facts
 from ortkit.records.findings import Severity
 from ortkit.records.libraries import Defect, Lookup
+from ortkit.records.packages import Distribution
 from ortkit.records.plans import Request
 from ortkit.records.problems import Action, FindingKind, InstallSystemLibrary, Problem
 from ortkit.util.paths import folder_of, name_of
@@ -242,11 +243,15 @@ def _damaged_optional_library(state: LibraryState) -> Iterator[Problem]:
             yield _problem(state, kind, message, [row("file", f"{lookup.hit.path}: {lookup.hit.detail}")])
 
 
-def _other_damage(state: LibraryState) -> Iterator[Problem]:
-    # A file that another wheel has overwritten is that wheel's now, and is judged as a library.
-    wheels = [wheel for wheel in state.facts.distributions if wheel.name.startswith(("nvidia-", "tensorrt"))]
+def damaged_wheels(facts: Facts) -> tuple[list[Distribution], set[str]]:
+    """Returns NVIDIA's wheels that lack a file, and the intact files. An overwritten one is its new wheel's."""
+    wheels = [wheel for wheel in facts.distributions if wheel.name.startswith(("nvidia-", "tensorrt"))]
     intact = {path for wheel in wheels for path in set(wheel.binaries) - {found.path for found in wheel.damage}}
-    damaged = [wheel for wheel in wheels if any(found.path not in intact for found in wheel.damage)]
+    return [wheel for wheel in wheels if any(found.path not in intact for found in wheel.damage)], intact
+
+
+def _other_damage(state: LibraryState) -> Iterator[Problem]:
+    damaged, intact = damaged_wheels(state.facts)
     groups = [[wheel] for wheel in damaged[:_MOST_WHEELS_APART]]
     for group in filter(None, [*groups, damaged[_MOST_WHEELS_APART:]]):
         damage = [found for wheel in group for found in wheel.damage if found.path not in intact]
