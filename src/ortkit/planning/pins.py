@@ -17,7 +17,7 @@ _EXACT = re.compile(r"==([0-9]+(?:\.[0-9]+){2,})(?:\.\*)?")
 class Pin(NamedTuple):
     """An installed package's requirement of another."""
 
-    holder: Distribution
+    dependent: Distribution
     name: str
     specifier: str
 
@@ -27,7 +27,7 @@ class Pin(NamedTuple):
         return match[1] if match else None
 
     def __str__(self) -> str:
-        return f"{self.holder.label} requires {self.name}{self.specifier}"
+        return f"{self.dependent.label} requires {self.name}{self.specifier}"
 
 
 def requirements_of(facts: Facts, name: str) -> list[Pin]:
@@ -56,10 +56,10 @@ class _Index:
         self._installed = {found.name: found for found in reversed(distributions)}
         self._gpu_flavour = next((d for d in distributions if d.flavour and d.name != "onnxruntime"), None)
         self.claims: dict[str, list[Pin]] = {}
-        for holder in distributions:
-            if not (holder.flavour or holder.is_placeholder or holder.name.startswith(TOOLKIT_WHEEL_PREFIXES)):
-                for name, specifier in map(split, holder.requires):
-                    self.claims.setdefault(name, []).append(Pin(holder, name, specifier))
+        for dependent in distributions:
+            if not (dependent.flavour or dependent.is_placeholder or dependent.name.startswith(TOOLKIT_WHEEL_PREFIXES)):
+                for name, specifier in map(split, dependent.requires):
+                    self.claims.setdefault(name, []).append(Pin(dependent, name, specifier))
 
     def pins(self, name: str) -> list[Pin]:
         installed = self._installed.get(name) or (self._gpu_flavour if name.startswith("onnxruntime") else None)

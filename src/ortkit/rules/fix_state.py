@@ -56,4 +56,4 @@ def cpu_wheel_rows(facts: Facts) -> Iterator[str]:
 
 
 def _cpu_wheel_users(facts: Facts) -> list[str]:
-    return [claim.holder.label for claim in pins.requirements_of(facts, "onnxruntime")]
+    return [claim.dependent.label for claim in pins.requirements_of(facts, "onnxruntime")]

@@ -51,7 +51,7 @@ def notes(facts: Facts, request: Request, toolchain: Toolchain) -> Iterator[str]
     for other in catalog.CUDA_MAJORS:
         held = pins.pins(facts, catalog.FAMILIES["cudnn"].wheel(other))
         if held and cuda and other != major(cuda):
-            yield f"{held[0].holder.label} is for CUDA {other}: to share a process with it, build with that toolkit."
+            yield f"{held[0].dependent.label} is for CUDA {other}: to share a process with it, build with that toolkit."
     memory = f"{toolchain.memory_bytes / (1 << 30):.0f} GiB are free"
     yield f"Each job can take {_BYTES_PER_JOB >> 30} GiB; {memory}, with {toolchain.processors} processors."
     yield "The unit tests are neither built nor run, since they can run out of GPU memory."

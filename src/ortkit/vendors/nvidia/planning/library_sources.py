@@ -103,7 +103,7 @@ class LibrarySources:
         facts = self._facts
         for pin in self._pins:
             if pin.name != name and _overwrites(name, pin.name):
-                raise Obstacle(f"{name} would overwrite the files of {pin.name}, which {pin.holder.label} requires")
+                raise Obstacle(f"{name} would overwrite the files of {pin.name}, which {pin.dependent.label} requires")
         here = [found for found in facts.distributions if found.location == self._location]
         rivals = [found for found in here if found.name != name and _overwrites(name, found.name)]
         self.remove += rivals
@@ -118,9 +118,9 @@ class LibrarySources:
         given = self._request.cudnn
         if given and hardware.has_old_gpu(self._facts) and hardware.drops_old_gpus(given):
             raise Obstacle(f"cuDNN {given} supports no GPU below compute capability {catalog.CUDNN_DROP_BELOW}")
-        for holder, cuda, soname in self._pinned_cudnns():
+        for dependent, cuda, soname in self._pinned_cudnns():
             if soname == cudnn and cuda != self._cuda:
-                raise Obstacle(f"built for CUDA {self._cuda}, but {holder} loads a cuDNN for CUDA {cuda}")
+                raise Obstacle(f"built for CUDA {self._cuda}, but {dependent} loads a cuDNN for CUDA {cuda}")
 
     def _pinned_cudnns(self) -> Iterator[tuple[str, int, str]]:
         facts = self._facts
@@ -128,7 +128,7 @@ class LibrarySources:
             wheel = facts.distribution(name)
             for pin in pins.pins(facts, name):
                 yield (
-                    pin.holder.label,
+                    pin.dependent.label,
                     cuda,
                     catalog.cudnn_soname(major(wheel.version if wheel else pin.exact), self._system),
                 )

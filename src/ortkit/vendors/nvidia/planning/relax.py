@@ -110,9 +110,11 @@ def _pinning_packages(facts: Facts, request: Request) -> Iterator[Relaxation]:
     # To remove a package gains nothing if others require the same, unless it also brings libraries of its own.
     every_pin, origins = pins.all_pins(facts), {copy.origin for copy in facts.copies}
     counts = Counter((pin.name, pin.specifier) for pin in every_pin)
-    decisive = (pin.holder for pin in every_pin if counts[pin.name, pin.specifier] == 1 or pin.holder.name in origins)
-    for holder in list(dict.fromkeys(decisive))[:_MOST_PACKAGES_TRIED]:
-        yield Relaxation("holder", holder.name, f"{holder.label} removed or replaced", without({holder.name}))
+    decisive = (
+        pin.dependent for pin in every_pin if counts[pin.name, pin.specifier] == 1 or pin.dependent.name in origins
+    )
+    for dependent in list(dict.fromkeys(decisive))[:_MOST_PACKAGES_TRIED]:
+        yield Relaxation("holder", dependent.name, f"{dependent.label} removed or replaced", without({dependent.name}))
     if facts.distributions:
         everything = {"torch", *(found.name for found in facts.distributions)}
         yield Relaxation("holder", "", "an environment of its own", without(everything))

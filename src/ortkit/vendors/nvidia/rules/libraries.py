@@ -126,7 +126,7 @@ def _cudnn_for_another_cuda(state: LibraryState) -> Iterator[Problem]:
                 state,
                 codes.MIXED_CUDA_LIBS,
                 f"{state.label} uses CUDA {wanted}, but the cuDNN here was built for CUDA {copy.cuda_major}.",
-                [*state.found_rows(copy.soname), *rows("has", overwritten), *state.holder_rows()],
+                [*state.found_rows(copy.soname), *rows("has", overwritten), *state.dependent_rows()],
             )
 
 
@@ -198,12 +198,12 @@ def _product_absent(state: LibraryState) -> Iterator[Problem]:
             others = [copy for copy in state.fit_copies(family.name) if copy.soname != soname]
             majors = listing(catalog.soname_major(copy.soname) for copy in others)
             instead = f"but this environment has {family.title} {majors}" if others else "which is not installed"
-            holders = state.holder_rows() if family.product == "cudnn" else ()
+            dependents = state.dependent_rows() if family.product == "cudnn" else ()
             yield _problem(
                 state,
                 codes.CUDNN_MAJOR_MISMATCH if others and family.product == "cudnn" else _MISSING[family.product],
                 f"{state.label} needs {family.title} {catalog.soname_major(soname)}, {instead}.",
-                [*state.need_rows(), *state.found_rows(family.name), *holders],
+                [*state.need_rows(), *state.found_rows(family.name), *dependents],
             )
 
 

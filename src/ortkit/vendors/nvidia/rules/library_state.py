@@ -50,10 +50,10 @@ class LibraryState:
             "found", (_described(c) for c, family in copies if c.soname in names or (family and family.name in names))
         )
 
-    def holder_rows(self) -> Iterator[str]:
+    def dependent_rows(self) -> Iterator[str]:
         for wheel in self.facts.distributions:
             if wheel.name.startswith("nvidia-cudnn-cu") and (claims := pins.requirements_of(self.facts, wheel.name)):
-                yield row("held", f"{wheel.label} is required by {listing(claim.holder.label for claim in claims)}")
+                yield row("held", f"{wheel.label} is required by {listing(claim.dependent.label for claim in claims)}")
 
     def driver_rows(self) -> Iterator[str]:
         version, cuda = hardware.driver_version(self.facts), self.needs.cuda_major
