@@ -20,6 +20,7 @@ from support.conda import CACHE  # noqa: E402
 
 UV_CACHE = CACHE / "uv"
 EMPTY_THE_CACHE_BELOW_GB, LEAST_FREE_GB = 15, 5
+MOST_TAKEN_GB = 32  # one more bed then stays under the 40 that the README states
 SYSTEMS_OF_UNIT_TESTS = {
     "test_binaries.py": ["linux"],
     "test_loader.py": ["linux"],
@@ -77,11 +78,17 @@ def pytest_runtest_setup(item):
 _nvidia_files = functools.cache(hide_nvidia.visible)
 
 
+@functools.cache
+def _free_at_first():
+    return shutil.disk_usage(CACHE).free
+
+
 def _make_room():
-    """Empty uv's cache if the disk is nearly full. Environments that exist lose nothing by that."""
-    if UV_CACHE.exists() and shutil.disk_usage(UV_CACHE).free < EMPTY_THE_CACHE_BELOW_GB * 1e9:
-        run("uv", "cache", "clean")
+    """Empty uv's cache if the run or the disk is near its limit. Environments that exist lose nothing by that."""
     CACHE.mkdir(parents=True, exist_ok=True)
+    least = max(EMPTY_THE_CACHE_BELOW_GB * 1e9, _free_at_first() - MOST_TAKEN_GB * 1e9)
+    if UV_CACHE.exists() and shutil.disk_usage(CACHE).free < least:
+        run("uv", "cache", "clean")
     for folder in CACHE, tempfile.gettempdir():
         needs.free_disk(folder, LEAST_FREE_GB)
 

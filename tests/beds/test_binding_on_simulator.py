@@ -19,8 +19,8 @@ def bed(tmp_path, release):
 
 @pytest.mark.parametrize("release", ["1.20.2", "1.29.0"])
 def test_the_cases_that_differ_by_release(bed, release):
-    for sync in "device", "stream":
-        assert_suite_passes(bed, "cuda", "-m", "by_release", setup=setups.simulated(release), ORTKIT_TEST_SYNC=sync)
+    """Nearly all name their own `sync`. The rest get the one that differs more between releases."""
+    assert_suite_passes(bed, "cuda", "-m", "by_release", setup=setups.simulated(release), ORTKIT_TEST_SYNC="stream")
 
 
 @pytest.mark.parametrize("release", ["1.23.2"])
